@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 
 import fastgda
-from fastgda.graph.graph import as_graph
+from fastgda.graph.checks import as_graph
 from fastgda.models.network import Network
 
 

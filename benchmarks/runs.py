@@ -15,7 +15,7 @@ from torch_geometric.nn import GCN
 import fastgda
 from benchmarks import suite
 from fastgda import datasets
-from fastgda.graph.graph import as_graph
+from fastgda.graph.checks import as_graph
 from fastgda.models.backbones import Backbone
 from fastgda.models.network import Network
 

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from fastgda.training.checkpoint import Checkpoint as Checkpoint
     from fastgda.training.pretrain import pretrain as pretrain
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _MODULES = ("datasets", "io", "ops")
 _HOMES = {

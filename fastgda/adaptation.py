@@ -3,27 +3,34 @@
 import platform
 import time
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import asdict, fields, replace
 from pathlib import Path
 
 import torch
+import torch.distributed as dist
 import torch_geometric
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
 import fastgda
-from fastgda.graph.graph import Graph, as_graph
+from fastgda.graph.checks import check_values, unread_graph
+from fastgda.graph.graph import Graph
 from fastgda.io.names import listed
 from fastgda.io.plain import plain
 from fastgda.io.schema import Schema, node_ids_of
 from fastgda.methods.base import Method, Outcome, Problem, Source
 from fastgda.methods.registry import METHODS
-from fastgda.models.network import Network, working_type
+from fastgda.methods.signals import are_finite
+from fastgda.models.network import Network, Output, working_type
+from fastgda.placement import among_ranks, divided, note_alone
 from fastgda.report import Report, Sample
 from fastgda.result import Result
+from fastgda.scale import batches, nodes, ranks
 from fastgda.training.checkpoint import Checkpoint
 from fastgda.training.loop import Round, Run, choose_device
-from fastgda.training.memory import peak_memory, require_memory
+from fastgda.training.memory import peak_memory
+from fastgda.training.plan import Job
 from fastgda.training.pretrain import checked_labels
 
 
@@ -39,6 +46,8 @@ def adapt(
     class_shares: Sequence[float] | Tensor | None = None,
     checkpoint: str | Path | Checkpoint | None = None,
     memory_limit: float | None = None,
+    batch_size: int | None = None,
+    distributed: "bool | dist.ProcessGroup" = True,
     progress: bool | None = None,
     callback: Callable[[Round], None] | None = None,
 ) -> Result:
@@ -60,7 +69,10 @@ def adapt(
         class_shares: The share of each class that you expect in this graph, if you know it.
         checkpoint: A folder in which to save progress. The same call then resumes from it.
         memory_limit: The GiB that the job may take beyond its inputs; by default, what is free.
-            A job that needs more raises `MemoryError` before it starts.
+            A job that needs more runs in mini-batches, or else raises `MemoryError` at the start.
+        batch_size: Nodes in a mini-batch. By default, batches are used only if memory is short.
+        distributed: Whether the ranks that `torchrun` started share the job, or a process group
+            that does. Each of them makes the same call, and each gets the whole result.
         progress: Whether to draw a bar; by default, on a terminal.
         callback: Called after each round with its figures.
     """
@@ -70,47 +82,103 @@ def adapt(
         raise ValueError(f'{method.name} cannot use class_shares; "auto" and "gmmda" can')
     device = choose_device(device, *model.parameters(), getattr(graph, "x", None))
     run = Run(seed, device, progress, callback)
-    with run.isolated():
+    with run.isolated(), ExitStack() as contexts:
         schema = Schema.of(model).completed_by(Schema.of(source))
-        target = as_graph(schema.matched(graph), device, dtype)
+        target = unread_graph(schema.matched(graph))
         node_ids = node_ids_of(graph, target.num_nodes)
         labelled = None if source is None else _as_source(source, schema, target)
-        network = Network(model, target, embedding)
         graphs = [target] if labelled is None else [target, labelled.graph]
-        require_memory(_measured_as(method), network, *graphs, limit=memory_limit)
-        with torch.no_grad():
-            before = network(target)
-        if not before.logits.isfinite().all():
-            raise ValueError("the model gives NaN or infinite scores on this graph")
-        schema = _completed(schema, Schema.of(graph), before.logits.shape[1])
-        shares = None if class_shares is None else _checked_shares(class_shares, before.logits)
-        problem = Problem(network, target, before, labelled, shares)
-        job = {"data": [target, *(labelled or ())], "settings": [method, embedding, shares]}
-        with run.resumable(checkpoint, model=[model], **job):
-            outcome = method.adapt(problem, run)
+        settings = [
+            method,
+            embedding,
+            None if class_shares is None else torch.as_tensor(class_shares),
+        ]
+
+        alone = contexts.enter_context(among_ranks(distributed, graphs, model, seed, *settings))
+        for each in graphs:
+            check_values(each, dtype)
+        network = Network(model, target, embedding, device)
+        if alone:
+            note_alone(network, alone)
+        has_folder = ranks.is_first_with(str(getattr(checkpoint, "folder", checkpoint)))
+        contexts.enter_context(divided(_job(method), network, graphs, memory_limit, batch_size))
+        if ranks.count() == 1 and not has_folder:  # ranks that repeat a job cannot all save it
+            checkpoint = None
+        own, own_source = target.share(), labelled and labelled.share()
+        data = [own, *(own_source or ())]
+        contexts.enter_context(
+            run.resumable(checkpoint, model=[model], data=data, settings=settings)
+        )
+
+        problem, sample = _problem(method, network, own, own_source, class_shares)
+        schema = _completed(schema, Schema.of(graph), problem.before.logits.shape[1])
+        outcome = method.adapt(problem, run)
         schema.attach(outcome.model)
+        if outcome.after.embedding is not problem.before.embedding:
+            sample = sample.then(outcome.after.embedding)
+        before, after = (_probabilities(output) for output in (problem.before, outcome.after))
+        # Without the sparse patterns cached on it. A divided graph stays where the user has it.
+        original = replace(target if batches.is_divided() else problem.graph)
+        edits = outcome.edits.joined(problem.graph).to(original.device)
+        outcome, notes = replace(outcome, edits=edits), network.notes
         return Result(
             model=outcome.model,
-            probabilities=outcome.after.logits.detach().softmax(1),
-            probabilities_before=before.logits.softmax(1),
+            probabilities=after,
+            probabilities_before=before,
             node_ids=node_ids,
             feature_names=schema.feature_names,
-            report=_report(method, problem, outcome, run, schema, started),
-            edits=outcome.edits,
-            original=replace(target),  # without the sparse patterns cached on it
-            sample=Sample.of(before.embedding, outcome.after.embedding),
+            report=_report(method, original, before, after, outcome, notes, run, schema, started),
+            edits=edits,
+            original=original,
+            sample=sample,
         )
 
 
-def predict(model: nn.Module, graph: Data, *, device: torch.device | str | None = None) -> Tensor:
-    """The (n, C) class probabilities of any model on a graph, computed on the fast kernels."""
+def predict(
+    model: nn.Module,
+    graph: Data,
+    *,
+    device: torch.device | str | None = None,
+    memory_limit: float | None = None,
+    batch_size: int | None = None,
+) -> Tensor:
+    """The (n, C) class probabilities of any model on a graph, computed on the fast kernels.
+
+    The options are those of `adapt`. It runs in this process alone, even under `torchrun`.
+    """
     dtype = working_type(model)
     run = Run(device=choose_device(device, *model.parameters(), getattr(graph, "x", None)))
     with run.isolated():
-        target = as_graph(Schema.of(model).matched(graph), run.device, dtype)
-        network = Network(model, target)
-        with torch.no_grad():
-            return network(target).logits.softmax(1)
+        target = unread_graph(Schema.of(model).matched(graph))
+        check_values(target, dtype)
+        network = Network(model, target, device=run.device)
+        job = Job("predict", has_defaults=True, is_divisible=True)
+        with divided(job, network, [target], memory_limit, batch_size), torch.no_grad():
+            return _probabilities(network(target.to(run.device, dtype)))
+
+
+def _problem(
+    method: Method,
+    network: Network,
+    graph: Graph,
+    source: Source | None,
+    class_shares: Sequence[float] | Tensor | None,
+) -> tuple[Problem, Sample]:
+    """Bring the graphs to the device, and score the target with the unadapted model."""
+    device, dtype = network.tiny.device, network.tiny.x.dtype
+    graph = graph.to(device, dtype)
+    source = source and Source(source.graph.to(device, dtype), source.labels.to(device))
+    with torch.no_grad():
+        embedding, logits = network(graph)
+    if not are_finite(logits):
+        raise ValueError("the model gives NaN or infinite scores on this graph")
+    shares = None if class_shares is None else _checked_shares(class_shares, logits)
+    kept = embedding if method.reads_embedding else logits[:, :0]
+    return Problem(network, graph, Output(kept, logits), source, shares), Sample.of(embedding)
+
+
+def _probabilities(output: Output) -> Tensor:
+    return ranks.gather(nodes.mapped(lambda rows: rows.softmax(1), output.logits.detach()))
 
 
 def _resolve(method: str | Method, source: Data | None) -> Method:
@@ -127,10 +195,11 @@ def _resolve(method: str | Method, source: Data | None) -> Method:
     return method
 
 
-def _measured_as(method: Method) -> str | None:
-    """Its name if its peak memory is known: with the default settings, for any rounds but none."""
+def _job(method: Method) -> Job:
+    """Its peak memory is known with the default settings, for any rounds but none."""
     changed = {each.name for each in fields(method) if getattr(method, each.name) != each.default}
-    return method.name if changed <= {"rounds"} and getattr(method, "rounds", None) else None
+    has_defaults = changed <= {"rounds"} and bool(getattr(method, "rounds", None))
+    return Job(method.name, has_defaults, method.is_divisible)
 
 
 def _as_source(source: Data, schema: Schema, target: Graph) -> Source:
@@ -139,7 +208,7 @@ def _as_source(source: Data, schema: Schema, target: Graph) -> Source:
             f"the source has the classes {listed(classes)}, which are not the model's; "
             "read it with class_names=model.class_names"
         )
-    graph = as_graph(schema.matched(source), target.x.device, target.x.dtype)
+    graph = unread_graph(schema.matched(source))
     if graph.x.shape[1] != target.x.shape[1]:
         raise ValueError(
             f"wrong feature width: the source has {graph.x.shape[1]} features "
@@ -169,10 +238,18 @@ def _checked_shares(given: Sequence[float] | Tensor, logits: Tensor) -> Tensor:
 
 
 def _report(
-    method: Method, problem: Problem, outcome: Outcome, run: Run, schema: Schema, started: float
+    method: Method,
+    graph: Graph,
+    before: Tensor,
+    after: Tensor,
+    outcome: Outcome,
+    notes: list[str],
+    run: Run,
+    schema: Schema,
+    started: float,
 ) -> Report:
-    before, after = problem.before.logits.argmax(1), outcome.after.logits.argmax(1)
-    edits, classes = outcome.edits, problem.before.logits.shape[1]
+    edits, classes, batching = outcome.edits, before.shape[1], batches.current()
+    before, after = before.argmax(1), after.argmax(1)
     shares = [torch.bincount(p, minlength=classes).double() / len(p) for p in (before, after)]
     return Report(
         method=method.name,
@@ -185,10 +262,10 @@ def _report(
             "torch_geometric": torch_geometric.__version__,
             "python": platform.python_version(),
         },
-        nodes=problem.graph.num_nodes,
-        edges=problem.graph.num_edges,
+        nodes=graph.num_nodes,
+        edges=graph.num_edges,
         decisions=outcome.decisions,
-        notes=tuple(problem.network.notes),
+        notes=tuple(notes),
         class_names=tuple(schema.class_names or map(str, range(classes))),
         shares_before=tuple(shares[0].tolist()),
         shares_after=tuple(shares[1].tolist()),
@@ -199,4 +276,6 @@ def _report(
         history=tuple(run.history),
         seconds=time.perf_counter() - started,
         peak_memory=peak_memory(run.device),
+        batch_size=batching.rows if batching else None,
+        ranks=ranks.count(),
     )

@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import fastgda
 from fastgda import GraphCTA
-from fastgda.graph.graph import as_graph
+from fastgda.graph.checks import as_graph
 from fastgda.methods.base import Problem
 from fastgda.methods.graphcta.trainer import Alternation
 from fastgda.models.network import Network

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 Nodes = Annotated[
     Path,
-    Argument(help="A table (CSV, TSV, Parquet), a whole graph (.npz, .mat, PyGDA) or images."),
+    Argument(help="A table (CSV, TSV, Parquet), a whole graph (.npy, .npz, .mat) or images."),
 ]
 Edges = Annotated[Path | None, Argument(help="A table of edges, if the nodes are a table.")]
 Model = Annotated[Path, Argument(help="A saved model or run, or weights for --model-class.")]
@@ -138,4 +138,4 @@ def id_option(text: str | None) -> str | bool | None:
 
 
 def is_image_folder(path: Path) -> bool:
-    return path.is_dir() and not any(path.glob("**/*_docs.txt"))
+    return path.is_dir() and not (path / "x.npy").exists() and not any(path.glob("**/*_docs.txt"))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option, echo
+from typer import Exit, Option, echo
 
 import fastgda
 from fastgda.cli.command import Answer
@@ -21,6 +21,12 @@ if TYPE_CHECKING:
     from fastgda.saving.folder import Kind
 
 Device = Annotated[str | None, Option(help="Such as cpu or cuda. By default, the CPU.")]
+BatchSize = Annotated[
+    int | None, Option(min=1, help="Nodes in a mini-batch. By default, only if memory is short.")
+]
+MemoryLimit = Annotated[
+    float | None, Option(help="GiB beyond the inputs. By default, what is free.")
+]
 
 _PRETRAIN = ("hidden", "layers", "dropout", "epochs", "patience", "learning_rate", "weight_decay")
 
@@ -33,9 +39,7 @@ class Job:
         Path | None, Option(help="The folder for progress. By default OUT.checkpoint.")
     ] = None
     checkpoint_every: Annotated[float, Option(min=0, help="Seconds between saves.")] = 60.0
-    memory_limit: Annotated[
-        float | None, Option(help="GiB beyond the inputs. By default, what is free.")
-    ] = None
+    memory_limit: MemoryLimit = None
     overwrite: Overwrite = False
 
     @contextmanager
@@ -125,12 +129,14 @@ def adapt(
         str | None, Option(help="P,Q,... the share that you expect of each class.")
     ] = None,
     embedding: Annotated[str | None, Option(help="The layer that gives the embedding.")] = None,
+    batch_size: BatchSize = None,
     own: OwnModel,
     reading: Reading,
     job: Job,
 ) -> Answer:
     """Adapt a model to a graph; save the run, its scores and a report."""
     from fastgda.io.scores import scores_format
+    from fastgda.scale import ranks
 
     files = {"scores": scores or out / "scores.csv", "report": report or out / "report.html"}
     scores_format(files["scores"])
@@ -142,13 +148,23 @@ def adapt(
     shares = [float(share) for share in split(class_shares) or []] or None
 
     with job.running("run", out, *files.values()) as options:
+        with ranks.joined(ranks.launched_group()):  # under torchrun, one rank writes for all
+            writes = ranks.is_first_with(out.expanduser().resolve())
         reading.name(module := own.load(model))
         if source_nodes is not None:
             options["source"] = reading.read(source_nodes, source_edges, module, labelled=True)
         target = reading.read(nodes, edges, module, labelled=False)
         result = fastgda.adapt(
-            module, target, settings, embedding=embedding, class_shares=shares, **options
+            module,
+            target,
+            settings,
+            embedding=embedding,
+            class_shares=shares,
+            batch_size=batch_size,
+            **options,
         )
+        if not writes:
+            raise Exit
         job.start_writing()
         result.save(out, overwrite=job.overwrite)
         result.write_scores(files["scores"], overwrite=job.overwrite)
@@ -165,6 +181,8 @@ def predict(
     *,
     out: Annotated[Path, Option(help="The scores: .parquet, .csv or .tsv.")],
     device: Device = None,
+    memory_limit: MemoryLimit = None,
+    batch_size: BatchSize = None,
     overwrite: Overwrite = False,
     own: OwnModel,
     reading: Reading,
@@ -178,7 +196,9 @@ def predict(
     check_writable(out, overwrite=overwrite)
     reading.name(module := own.load(model))
     graph = reading.read(nodes, edges, module, labelled=False)
-    probabilities = fastgda.predict(module, graph, device=device)
+    probabilities = fastgda.predict(
+        module, graph, device=device, memory_limit=memory_limit, batch_size=batch_size
+    )
     count, classes = probabilities.shape
     names = Schema.of(module).class_names or list(map(str, range(classes)))
     fastgda.io.write_scores(

@@ -8,7 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fastgda_kernels.spmm import Pattern
+from fastgda.scale import batches, ranks
+from fastgda.scale.halo import Halo
+from fastgda.scale.products import product
+from fastgda_kernels.dense import empty
+from fastgda_kernels.edges import index_type
+from fastgda_kernels.spmm import Pattern, aggregate
 
 
 class Adjacency:
@@ -16,6 +21,8 @@ class Adjacency:
 
     Each weighting is an (E + n,) vector of entries for it. A `mask` gives the probability that
     each edge is there; an edge with 0 counts as absent in every sum, mean and degree.
+
+    For a share, the rows are its nodes, and the columns are those and then their halo.
     """
 
     def __init__(
@@ -24,13 +31,47 @@ class Adjacency:
         self.edge_index, self.edge_weight = edge_index, edge_weight
         self.num_nodes, self.dtype = num_nodes, dtype
         self.mask: Tensor | None = None
+        self._first = ranks.starts(num_nodes)[ranks.own()]
+        self._group = ranks.group()
         self._weightings: dict[Any, Tensor] = {}
 
     @cached_property
+    def _index(self) -> tuple[Pattern, Halo | None]:
+        n, (source, target) = self.num_nodes, self.edge_index
+        with ranks.joined(self._group):
+            halo, source = Halo.around(source, n)
+        columns = n + (halo.size if halo else 0)
+        nodes = torch.arange(n, device=source.device).to(index_type(columns))
+        row, column = (empty((len(source) + n,), nodes) for _ in range(2))
+        row[: len(source)] = target - self._first if self._first else target
+        column[: len(source)], column[len(source) :], row[len(source) :] = source, nodes, nodes
+        return Pattern.of(row, column, (n, columns)), halo
+
+    @property
     def pattern(self) -> Pattern:
-        nodes = torch.arange(self.num_nodes, device=self.edge_index.device)
-        source, target = (torch.cat([end, nodes]) for end in self.edge_index)
-        return Pattern.of(target, source, (self.num_nodes, self.num_nodes))
+        return self._index[0]
+
+    @property
+    def halo(self) -> Halo | None:
+        return self._index[1]
+
+    def aggregate(
+        self, entries: Tensor, x: Tensor, bias: Tensor | None = None, spare_x: bool = False
+    ) -> Tensor:
+        """A·x + bias. With `spare_x`, a stored `x` may be overwritten."""
+        if self.halo is None and not batches.is_stored(x):
+            return aggregate(self.pattern, entries, x, bias)
+        out = product(self.pattern, entries, x, self.halo, spare_x)
+        return out if bias is None else out.add_(bias)
+
+    def at_sources(self, values: Tensor) -> Tensor:
+        """(n, H) → (E + n, H): each entry takes its source's row."""
+        return self.pattern.columns.spread(self.halo.extend(values) if self.halo else values)
+
+    def walking(self, entries: Tensor) -> Tensor:
+        """A weighting divided by its sum over each row, if that is not 0."""
+        sums = self.pattern.rows.sum(entries[:, None])
+        return entries / self.pattern.rows.spread(sums + (sums == 0))[:, 0]
 
     def indexed(self) -> "Adjacency":
         """Itself, with its indexes built now, so that no step waits for them."""
@@ -75,7 +116,7 @@ class Adjacency:
             entries = self.looped(weight, fill) if add_loops else self.summing(weight)
             degree = self.pattern.rows.sum(entries[:, None])
             scale = (degree + (degree == 0)).rsqrt() * (degree != 0)
-            ends = self.pattern.rows.spread(scale) * self.pattern.columns.spread(scale)
+            ends = self.pattern.rows.spread(scale) * self.at_sources(scale)
             return entries * ends[:, 0]
 
         return self._remembered(("symmetric", add_loops, fill), weight, compute)
@@ -95,7 +136,7 @@ class Adjacency:
         nodes, which = source[loops].unique(return_inverse=True)
         return (
             source != target,
-            nodes,
+            nodes - self._first,
             torch.zeros_like(nodes).scatter_reduce(0, which, loops, "amax"),
         )
 

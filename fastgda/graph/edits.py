@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from fastgda.graph.graph import Graph
+from fastgda.scale import batches, ranks
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,6 +18,24 @@ class GraphEdits:
     removed: Tensor | None = None  # (R,) columns of the original edge_index
     added: Tensor | None = None  # (2, A) new edges, which follow the remaining ones
     added_weight: Tensor | None = None  # (A,) their weights, if the graph has weights
+
+    def joined(self, share: Graph) -> "GraphEdits":
+        """The edits of the whole graph, from each rank's edits of its share."""
+        if share.edge_numbers is None:
+            return self
+        factor, removed, added, weight = self.factor, self.removed, self.added, self.added_weight
+        return GraphEdits(
+            None if factor is None else batches.gathered(factor),
+            self.basis,
+            None if removed is None else ranks.gather(share.edge_numbers[removed].long()).sort()[0],
+            None if added is None else ranks.gather(added.T).T.contiguous(),
+            None if weight is None else ranks.gather(weight),
+        )
+
+    def to(self, device: torch.device) -> "GraphEdits":
+        return GraphEdits(
+            *(part if part is None else part.to(device) for part in vars(self).values())
+        )
 
     def apply(self, graph: Graph) -> Graph:
         x = graph.x

@@ -6,6 +6,8 @@ after the map that narrows it. Any other use builds the dense matrix and carries
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -13,8 +15,9 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
+from fastgda.graph.hops import Hop, Weighting
+from fastgda.graph.matrix import FeatureMatrix
 from fastgda_kernels import dense
-from fastgda_kernels.spmm import Pattern, aggregate
 
 Project = Callable[[Tensor, Tensor | None], Tensor]
 
@@ -70,6 +73,32 @@ class LazyMatrix(Tensor):
         return func(*args, **kwargs)
 
 
+@dataclass(frozen=True, eq=False)
+class Features:
+    """X + ΔX, as a model gets it. ΔX is `factor @ basis`, or `factor` itself, or nothing."""
+
+    matrix: FeatureMatrix
+    factor: Tensor | None = None
+    basis: Tensor | None = None
+
+    @cached_property
+    def whole(self) -> LazyMatrix:
+        matrix = self.matrix
+        x = LazyMatrix(matrix.x, matrix.project, matrix.x.to_dense, matrix.pattern is not None)
+        return x if self.factor is None else _shifted(x, self.factor, self.basis)
+
+    @property
+    def node_matrices(self) -> list[Tensor]:
+        """Those of which `batch` needs the rows."""
+        return [self.matrix.dense_part, *([] if self.factor is None else [self.factor])]
+
+    def batch(self, rows: slice, dense_part: Tensor, factor: Tensor | None = None) -> LazyMatrix:
+        return Features(self.matrix.batch(rows, dense_part), factor, self.basis).whole
+
+    def dense(self, rows: slice, dense_part: Tensor) -> Tensor:
+        return self.batch(rows, dense_part).dense()
+
+
 def _changes_nothing(func: Any, args: Any) -> bool:
     if func is Tensor.to:
         return len(args) == 2 and args[1] is args[0].dtype
@@ -86,8 +115,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return dense.linear(built(x), weight, bias)
 
 
-def shifted(x: LazyMatrix, factor: Tensor, basis: Tensor | None) -> LazyMatrix:
-    """X + factor @ basis, or X + factor without a basis."""
+def _shifted(x: LazyMatrix, factor: Tensor, basis: Tensor | None) -> LazyMatrix:
     if basis is None and not x.is_thin:
         total = x.dense() + factor
         return LazyMatrix(x, lambda w, b: dense.linear(total, w, b), lambda: total, False)
@@ -120,17 +148,17 @@ def reordered(x: LazyMatrix, order: Tensor) -> LazyMatrix:
     return LazyMatrix(x, lambda w, b: x.project(w, b)[order], lambda: x.dense()[order], x.is_thin)
 
 
-def mixed(pattern: Pattern, weights: Tensor, x: Tensor) -> LazyMatrix:
-    """The aggregation A·X, for square A. A linear map of it is applied first if that is cheaper."""
+def mixed(hop: Hop, weighting: Weighting, x: Tensor) -> LazyMatrix:
+    """The aggregation A·X. A linear map of it is applied first if that is cheaper."""
 
     def build() -> Tensor:
-        return aggregate(pattern, weights, built(x))
+        return hop.mix(weighting, lambda: built(x), None)
 
     is_thin = isinstance(x, LazyMatrix) and x.is_thin
 
     def project(weight: Tensor, bias: Tensor | None) -> Tensor:
         if is_thin or len(weight) <= x.shape[1]:
-            return aggregate(pattern, weights, linear(x, weight), bias)
+            return hop.mix(weighting, lambda: linear(x, weight), bias)
         return dense.linear(build(), weight, bias)
 
     return LazyMatrix(x, project, build, is_thin)

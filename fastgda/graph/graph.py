@@ -1,21 +1,28 @@
-"""Checking a user's `Data`, and the graph that results. Labels are never read here."""
+"""The graph that methods work on: all of it, or one rank's share."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
 
 from fastgda.graph.adjacency import Adjacency
-from fastgda.graph.features import LazyMatrix
-from fastgda.graph.matrix import FeatureMatrix
+from fastgda.graph.features import Features
+from fastgda.graph.matrix import FeatureMatrix, is_mostly_zeros
+from fastgda.scale import batches, ranks
+from fastgda_kernels.edges import index_type
+
+_ROUTED_EDGES = 1 << 21  # at a time
 
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """Its tensors may be the user's own, so nothing writes to them."""
+    """Its tensors may be the user's own, so nothing writes to them.
+
+    A share has a range of the nodes and the edges into them. Edges name nodes as the whole does.
+    """
 
     x: Tensor  # (n, d) finite floats, dense or sparse COO
     edge_index: Tensor  # (2, E) int64, from sources to targets
@@ -23,6 +30,8 @@ class Graph:
     paths: Sequence[str] | None = None  # for images: each node's file,
     backbone: str | None = None  # and the name of the model that made x from it
     edge_data: Mapping[str, Tensor] = field(default_factory=dict)  # that no model is given
+    edge_numbers: Tensor | None = None  # (E,) in a share: where its edges are in the whole
+    is_thin: bool | None = None  # whether x is mostly zeros; by default, x itself tells
 
     @property
     def num_nodes(self) -> int:
@@ -32,109 +41,98 @@ class Graph:
     def num_edges(self) -> int:
         return self.edge_index.shape[1]
 
-    @cached_property
-    def matrix(self) -> FeatureMatrix:
-        return FeatureMatrix(self.x)
+    @property
+    def device(self) -> torch.device:
+        """Where it is worked on. In batches, dense features stay on the host."""
+        return self.edge_index.device
 
     @cached_property
-    def features(self) -> LazyMatrix:
-        matrix = self.matrix
-        return LazyMatrix(self.x, matrix.project, self.x.to_dense, matrix.pattern is not None)
+    def total_nodes(self) -> int:
+        return ranks.size(self.x)
+
+    @cached_property
+    def total_edges(self) -> int:
+        return ranks.size(self.edge_index[0])
+
+    @cached_property
+    def matrix(self) -> FeatureMatrix:
+        return FeatureMatrix(self.x, self.is_thin)
+
+    @cached_property
+    def features(self) -> Features:
+        return Features(self.matrix)
 
     @cached_property
     def adjacency(self) -> Adjacency:
         return Adjacency(self.edge_index, self.edge_weight, self.num_nodes, self.x.dtype)
 
+    def edges_at(self, numbers: Tensor) -> Tensor:
+        """Those columns of the whole graph's `edge_index`."""
+        if self.edge_numbers is None:
+            return self.edge_index[:, numbers]
+        numbers = numbers.to(self.edge_numbers)
+        places = torch.searchsorted(self.edge_numbers, numbers)
+        own = torch.searchsorted(self.edge_numbers, numbers, right=True) > places
+        ends = self.edge_index.new_zeros(2, len(numbers))
+        ends[:, own] = self.edge_index[:, places[own]]
+        return ranks.total(ends)
 
-def as_graph(
-    data: Data, device: torch.device | None = None, dtype: torch.dtype = torch.float32
-) -> Graph:
-    """Check `data` and bring it to a device and a type. No `edge_index` means no edges."""
-    if not isinstance(data, Data):
-        raise TypeError(f"the graph must be a torch_geometric Data, not {type(data).__name__}")
-    if data.edge_index is None and ("adj_t" in data or "adj" in data):
-        raise ValueError("the graph holds its edges in adj_t or adj; give them as edge_index")
-    x = _checked_features(data.x, dtype)
-    edge_index = _checked_edges(data.edge_index, x.shape[0])
-    weight = _checked_weights(data.edge_weight, edge_index.shape[1], dtype)
-    device = device or x.device
-    return Graph(
-        _own(x, device),
-        _own(edge_index, device),
-        None if weight is None else _own(weight, device),
-        getattr(data, "paths", None),
-        getattr(data, "backbone", None),
-        {
-            k: data[k]
-            for k in ("edge_attr", "edge_type")
-            if k in data and isinstance(data[k], Tensor)
-        },
-    )
+    def share(self) -> "Graph":
+        """This rank's. Each rank reads one stretch of the edges and sends them to their owners."""
+        if ranks.count() == 1:
+            return self
+        rows, edges = ranks.share(self.num_nodes), ranks.share(self.num_edges)
+        weight = None if self.edge_weight is None else self.edge_weight[edges]
+        x = self.x.narrow_copy if self.x.is_sparse else self.x.narrow
+        own = x(0, rows.start, rows.stop - rows.start)
+        graph = with_edges(
+            own.coalesce() if own.is_sparse else own, self.edge_index[:, edges], weight
+        )
+        return replace(graph, is_thin=is_mostly_zeros(self.x))
+
+    def to(self, device: torch.device, dtype: torch.dtype) -> "Graph":
+        """Ready to be worked on. In batches, dense features are never copied into memory."""
+        x, weight = self.x, self.edge_weight
+        is_thin = is_mostly_zeros(x) if self.is_thin is None else self.is_thin
+        if batches.current() is None or is_thin:
+            x = _own(x if batches.current() is None else x.to_sparse_coo(), device, dtype)
+            x = x if x.is_sparse else x.contiguous()
+        elif x.dtype != dtype or not x.is_contiguous() or x.is_inference():
+            x = batches.by_rows(lambda part: part.to(dtype), x)
+        return replace(
+            self,
+            x=x,
+            edge_index=_own(self.edge_index, device, torch.int64),
+            edge_weight=None if weight is None else _own(weight, device, dtype),
+            edge_numbers=None if self.edge_numbers is None else self.edge_numbers.to(device),
+            is_thin=is_thin,
+        )
 
 
-def _own(tensor: Tensor, device: torch.device) -> Tensor:
+def with_edges(x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> Graph:
+    """The share with the nodes `x`, of a graph whose edges are each rank's `edge_index` in turn."""
+    if ranks.count() == 1:
+        return Graph(x, edge_index, edge_weight)
+    nodes, starts = ranks.size(x), ranks.starts(edge_index.shape[1])
+    index = index_type(nodes, starts[-1])
+    longest = max(stop - start for start, stop in pairwise(starts))
+    edges, weights = [], []
+    for part in batches.slices(longest, _ROUTED_EDGES):
+        source, target = edge_index[:, part].to(index)
+        numbers = torch.arange(len(source)).to(source) + (starts[ranks.own()] + part.start)
+        edges.append(ranks.route(nodes, target, source, target, numbers))
+        if edge_weight is not None:
+            weights.append(ranks.route(nodes, target, edge_weight[part]))
+    source, target, numbers = (_by_sender([part[row] for part in edges]) for row in range(3))
+    weight = _by_sender([part[0] for part in weights]) if weights else None
+    return Graph(x, torch.stack([source, target]).long(), weight, edge_numbers=numbers)
+
+
+def _by_sender(rounds: list[tuple[Tensor, ...]]) -> Tensor:
+    """What each rank sent in each round, joined in the order of the whole list of edges."""
+    return torch.cat([part for sender in zip(*rounds, strict=True) for part in sender])
+
+
+def _own(tensor: Tensor, device: torch.device, dtype: torch.dtype) -> Tensor:
     # Autograd cannot save a tensor that was made under inference_mode.
-    return tensor.detach().to(device, copy=tensor.is_inference())
-
-
-def _checked_features(x: Tensor | None, dtype: torch.dtype) -> Tensor:
-    if x is None:
-        raise ValueError("the graph is empty: it has no node features x")
-    if not isinstance(x, Tensor):
-        raise ValueError(f"x must be a torch tensor, not {type(x).__name__}")
-    if x.numel() == 0:
-        raise ValueError(f"the graph is empty: x has shape {tuple(x.shape)}")
-    if x.dim() != 2:
-        raise ValueError(f"x must be (nodes, features), not of shape {tuple(x.shape)}")
-    dense = x.layout == torch.strided
-    x = x.to(dtype).contiguous() if dense else x.to_sparse_coo().coalesce().to(dtype)
-    values = x if dense else x.values()
-    # One fast sum clears a clean matrix.
-    if not values.sum().isfinite() and not (finite := values.isfinite()).all():
-        first = (~finite).nonzero()[0]
-        node, column = (first if dense else x.indices()[:, first[0]]).tolist()
-        raise ValueError(
-            f"x has {int((~finite).sum())} NaN or infinite features, the first at node {node}, "
-            f"column {column}; fill or drop them"
-        )
-    return x
-
-
-def _checked_edges(edge_index: Tensor | None, num_nodes: int) -> Tensor:
-    if edge_index is None:
-        return torch.empty(2, 0, dtype=torch.int64)
-    if not isinstance(edge_index, Tensor):
-        raise ValueError(f"edge_index must be a torch tensor, not {type(edge_index).__name__}")
-    if edge_index.numel() == 0:
-        return torch.empty(2, 0, dtype=torch.int64)
-    if edge_index.dim() != 2 or len(edge_index) != 2 or edge_index.is_floating_point():
-        raise ValueError(
-            f"edge_index must be integers of shape (2, edges), not {edge_index.dtype} "
-            f"of shape {tuple(edge_index.shape)}"
-        )
-    edge_index = (edge_index.as_tensor() if hasattr(edge_index, "as_tensor") else edge_index).long()
-    if edge_index.min() < 0 or edge_index.max() >= num_nodes:
-        edge = int(((edge_index < 0) | (edge_index >= num_nodes)).any(0).nonzero()[0])
-        raise ValueError(
-            f"edge_index is out of range: edge {edge} is {tuple(edge_index[:, edge].tolist())}, "
-            f"but the nodes are 0 to {num_nodes - 1}"
-        )
-    return edge_index
-
-
-def _checked_weights(weight: Tensor | None, num_edges: int, dtype: torch.dtype) -> Tensor | None:
-    if weight is None:
-        return None
-    weight = torch.as_tensor(weight).to(dtype)
-    if weight.shape not in [(num_edges,), (num_edges, 1)]:
-        raise ValueError(
-            f"edge_weight must have one value for each of {num_edges} edges, "
-            f"not shape {tuple(weight.shape)}"
-        )
-    weight = weight.reshape(-1)
-    if not (good := weight.isfinite() & (weight >= 0)).all():
-        edge = int((~good).nonzero()[0])
-        raise ValueError(
-            f"edge_weight must be finite and not negative, but edge {edge} has {weight[edge]:g}"
-        )
-    return weight
+    return tensor.detach().to(device, dtype, copy=tensor.is_inference())

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from fastgda.scale import batches, nodes, ranks
 from fastgda_kernels.dense import linear
 from fastgda_kernels.spmm import Pattern, aggregate
 
 _SPARSE_DENSITY = 0.08  # below this share of non-zeros, the sparse product is the faster
-_CHUNK = 1 << 22  # elements
 
 
 class Moments(NamedTuple):
@@ -20,38 +20,81 @@ class Moments(NamedTuple):
     used: Tensor  # how many rows are not 0
 
 
+def is_mostly_zeros(x: Tensor) -> bool:
+    if x.is_sparse:
+        return True
+    sample = x[:: max(1, len(x) // 256)]
+    return bool(sample.count_nonzero() <= _SPARSE_DENSITY * sample.numel())
+
+
 class FeatureMatrix:
-    def __init__(self, x: Tensor) -> None:
+    """Sums over its rows span all ranks."""
+
+    def __init__(self, x: Tensor, is_thin: bool | None = None) -> None:
         self.x = x
         self.pattern: Pattern | None = None
-        sample = None if x.is_sparse else x[:: max(1, len(x) // 256)]
-        if sample is None or sample.count_nonzero() <= _SPARSE_DENSITY * sample.numel():
+        self._batches: dict[tuple[int, int], FeatureMatrix] = {}
+        if is_mostly_zeros(x) if is_thin is None else is_thin:
             row, column = x.indices() if x.is_sparse else x.nonzero().T
             self.values = x.values() if x.is_sparse else x[row, column]
             self.pattern = Pattern.of(row, column, (x.shape[0], x.shape[1]))
 
-    def project(self, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-        """X weightᵀ + bias."""
+    @property
+    def dense_part(self) -> Tensor:
+        """The node matrix to load for a batch: X, or no columns if X is sparse."""
+        return self.x if self.pattern is None else self.values.new_empty(len(self.x), 0)
+
+    def batch(self, rows: slice, dense_part: Tensor) -> "FeatureMatrix":
         if self.pattern is None:
-            return linear(self.x, weight, bias)
-        return aggregate(self.pattern, self.values, weight.T, bias)
+            return FeatureMatrix(dense_part, False)
+        if rows == slice(0, len(self.x)):
+            return self
+        if (key := (rows.start, rows.stop)) not in self._batches:
+            own = slice(*self.pattern.rows.pointer[list(key)].tolist())  # entries are in row order
+            indices = [self.pattern.rows.owner[own] - rows.start, self.pattern.columns.owner[own]]
+            x = torch.sparse_coo_tensor(
+                torch.stack(indices),
+                self.values[own],
+                (len(dense_part), self.x.shape[1]),
+                check_invariants=False,
+                is_coalesced=True,
+            )
+            self._batches[key] = FeatureMatrix(x)
+        return self._batches[key]
+
+    def project(self, weight: Tensor, bias: Tensor | None = None, narrow: bool = True) -> Tensor:
+        """X weightᵀ + bias."""
+
+        def product(rows: slice, dense_part: Tensor) -> Tensor:
+            if (part := self.batch(rows, dense_part)).pattern is None:
+                return linear(part.x, weight, bias)
+            return aggregate(part.pattern, part.values, weight.T, bias)
+
+        shared = weight, bias
+        return batches.by_rows(
+            product, self.dense_part, shared=shared, narrow=narrow, numbered=True
+        )
 
     def project_back(self, rows: Tensor) -> Tensor:
         """Xᵀ rows."""
-        if self.pattern is None:
-            return linear(rows.T, self.x.T).T
-        return aggregate(self.pattern.transposed(), self.values, rows)
+        if self.pattern is not None:
+            return ranks.total(aggregate(self.pattern.transposed(), self.values, rows))
+        return nodes.summed(lambda x, part: linear(part.T, x.T).T, self.x, rows, cached=False)
+
+    def scatter(self, mean: Tensor, scale: Tensor) -> Tensor:
+        """ZᵀZ, where Z = (X − mean) · scale and X is dense."""
+        return nodes.summed(lambda x: linear((z := (x - mean).mul_(scale)).T, z.T), self.x)
 
     def moments(self) -> Moments:
-        n, width = self.x.shape
+        n = ranks.size(self.x)
         if self.pattern is None:
-            chunks = self.x.split(max(1, _CHUNK // width))
-            mean = self.x.mean(0)
-            squares = torch.stack([(chunk - mean).square_().sum(0) for chunk in chunks]).sum(0)
-            used = torch.stack([chunk.count_nonzero(0) for chunk in chunks]).sum(0)
-            return Moments(mean, squares / n, used.to(mean))
+            mean = nodes.mean(self.x)
+            squares = nodes.summed(lambda x: (x - mean).square_().sum(0), self.x)
+            return Moments(
+                mean, squares / n, nodes.summed(lambda x: x.sign().abs_().sum(0), self.x)
+            )
         columns, values = self.pattern.columns, self.values[:, None]
-        mean, used = columns.sum(values) / n, columns.sum((values != 0).to(values))
-        zeros = n - columns.pointer.diff()[:, None]
+        mean, used = ranks.total(columns.sum(values)) / n, columns.sum((values != 0).to(values))
+        zeros = len(self.x) - columns.pointer.diff()[:, None]
         squares = columns.sum((values - columns.spread(mean)).square()) + zeros * mean.square()
-        return Moments(mean[:, 0], squares[:, 0] / n, used[:, 0])
+        return Moments(mean[:, 0], ranks.total(squares)[:, 0] / n, ranks.total(used)[:, 0])

@@ -1,9 +1,15 @@
 """Who is joined to whom, without direction, weights, loops or repeats."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from fastgda_kernels.spmm import Pattern, aggregate
+from fastgda.scale import ranks
+from fastgda.scale.halo import Halo
+from fastgda_kernels.dense import empty
+from fastgda_kernels.edges import index_type
+from fastgda_kernels.neighbours import Lists
 
 _STEPS = 10
 
@@ -11,15 +17,17 @@ _STEPS = 10
 class Neighbours:
     def __init__(self, edge_index: Tensor, edge_weight: Tensor | None, like: Tensor) -> None:
         """`like` has a row per node, and the type to compute in."""
-        n, (source, target) = len(like), edge_index
-        real = source != target if edge_weight is None else (source != target) & (edge_weight != 0)
-        keys = torch.cat([(source * n + target)[real], (target * n + source)[real]]).unique()
-        self._pattern = Pattern.of(keys // n, keys % n, (n, n))
-        self._ones = like.new_ones(len(keys))
-        self.degree = self._pattern.rows.pointer.diff().to(like)
+        ends = edge_index if edge_weight is None else edge_index[:, edge_weight != 0]
+        self._halo, ends = Halo.around(_with_outgoing(ends, len(like)), len(like))
+        self._columns = len(like) + (self._halo.size if self._halo else 0)
+        self._lists = Lists.of(ends[0], ends[1], len(like), self._columns)
+        self._room: list[Tensor] = []
+        self.degree = self._lists.pointer.diff().to(like)
 
     def sum(self, values: Tensor) -> Tensor:
-        return aggregate(self._pattern, self._ones, values)
+        """Over each node's neighbours, without a gradient."""
+        extended = self._halo.extend(values) if self._halo else values
+        return self._lists.sum(extended.detach(), 0.0, empty(values.shape, values), None, None)
 
     def smooth(self, scores: Tensor, restart: float) -> Tensor:
         """Personalised PageRank, with the mean over a node and its neighbours as the step.
@@ -28,7 +36,45 @@ class Neighbours:
         """
         if restart == 1:
             return scores
-        share, home, smoothed = (1 - restart) / (1 + self.degree[:, None]), restart * scores, scores
-        for _ in range(_STEPS):
-            smoothed = torch.addcmul(home, share, self.sum(smoothed) + smoothed)
-        return smoothed
+        wide = scores.to(torch.promote_types(scores.dtype, torch.float32))
+        return _Smooth.apply(wide, self, restart).to(scores.dtype)
+
+    def _walk(self, scores: Tensor, restart: float) -> Tensor:
+        n, halo = len(scores), self._halo
+        share, result = (1 - restart) / (1 + self.degree.to(scores)), empty(scores.shape, scores)
+        if (
+            not self._room or self._room[0].shape[1] != scores.shape[1]
+        ):  # kept: fresh memory is slow
+            self._room = [empty((self._columns, scores.shape[1]), scores) for _ in range(2)]
+            self._room += [halo.outbox(scores)] if halo else []
+        now, then, *outbox = self._room
+        now[:n], home = scores, torch.mul(scores, restart, out=result)
+        for step in range(1, _STEPS + 1):
+            out = result if step == _STEPS else then[:n]
+            self._lists.sum(halo.fill(now, *outbox) if halo else now, 1.0, out, share, home)
+            now, then = then, now
+        return result
+
+
+class _Smooth(torch.autograd.Function):
+    """With D = 1 + degree, the smoothing S has a symmetric D·S, so Sᵀ = D·S·D⁻¹."""
+
+    @staticmethod
+    def forward(ctx: Any, scores: Tensor, neighbours: Neighbours, restart: float) -> Tensor:
+        ctx.neighbours, ctx.restart = neighbours, restart
+        return neighbours._walk(scores, restart)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        size = 1 + ctx.neighbours.degree[:, None].to(grad)
+        return size * ctx.neighbours.smooth(grad / size, ctx.restart), None, None
+
+
+def _with_outgoing(edge_index: Tensor, rows: int) -> Tensor:
+    """A share's edges, and those that other ranks hold because they lead out of it."""
+    if ranks.count() == 1:
+        return edge_index
+    total = ranks.starts(rows)[-1]
+    source, target = ends = edge_index.to(index_type(total))
+    sent = ranks.route(total, source, source, target, keep_own=False)
+    return torch.stack([torch.cat([own, *parts]) for own, parts in zip(ends, sent, strict=True)])

@@ -1,5 +1,6 @@
 """Features, labels and edges given as NumPy, SciPy, torch or torch-sparse arrays."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,9 +13,9 @@ from torch_geometric.data import Data
 from fastgda.io.labels import encode_labels
 
 
-def array_nodes(features: Any, feature_names: Sequence[str] | None) -> Data:
+def array_nodes(features: Any, feature_names: Sequence[str] | None, mapped: bool = False) -> Data:
     """Nodes numbered by row. Columns have no names of their own, so they match by position."""
-    x = _tensor(features).float()
+    x = as_tensor(features) if mapped else _tensor(features).float()
     if x.ndim != 2:
         raise ValueError(f"features must have shape (nodes, features), not {tuple(x.shape)}")
     names = [f"x{i}" for i in range(x.shape[1])] if feature_names is None else list(feature_names)
@@ -63,6 +64,17 @@ def array_edges(edges: Any, num_nodes: int) -> tuple[np.ndarray, np.ndarray | No
             f"edge {edge} names node {edge_index[end, edge]}, but nodes are 0 to {num_nodes - 1}"
         )
     return edge_index, None
+
+
+def as_tensor(values: Any) -> Tensor:
+    """A tensor that shares the memory of `values`, so that a memory-mapped file stays on disk."""
+    if isinstance(values, Tensor):
+        return values.detach()
+    array = np.asarray(values)
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"expected a dense array of numbers, not {type(values)} of {array.dtype}")
+    with warnings.catch_warnings(action="ignore"):  # read-only arrays: nothing writes to them
+        return torch.from_numpy(array.copy() if min(array.strides, default=0) < 0 else array)
 
 
 def _adjacency_edges(matrix: Tensor, num_nodes: int) -> tuple[np.ndarray, np.ndarray | None]:

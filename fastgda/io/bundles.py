@@ -1,4 +1,4 @@
-"""Sources that hold a whole graph: .npz, .mat, PyGDA's text files and NetworkX."""
+"""Sources that hold a whole graph: .npz, .mat, a folder of .npy, PyGDA's files and NetworkX."""
 
 import warnings
 from pathlib import Path
@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from fastgda.io.mapped import is_graph_folder, map_folder
 from fastgda.io.names import listed
 
 # part of the graph -> the names it has in .npz and .mat files
@@ -27,6 +28,9 @@ def is_bundle(path: Path) -> bool:
 
 def load_bundle(path: Path) -> dict[str, Any]:
     """The arrays in `path`, under the keys of `ARRAY_NAMES`."""
+    if is_graph_folder(path):
+        arrays = map_folder(path)
+        return {"y": None, "edges": arrays.get("edge_index"), "mapped": True} | arrays
     if path.suffix.lower() not in (".npz", ".mat"):
         return _load_pygda(path)
     with path.open("rb") as file:

@@ -11,10 +11,11 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from fastgda.io.arrays import array_edges, array_labels, array_nodes
+from fastgda.io.arrays import array_edges, array_labels, array_nodes, as_tensor
 from fastgda.io.bundles import is_bundle, load_bundle, unpack_networkx
 from fastgda.io.columns import label_column_name, positions, read_edges, read_nodes
 from fastgda.io.edges import both_directions
+from fastgda.io.mapped import is_array_file, map_array
 from fastgda.io.table import Table, is_frame
 
 
@@ -37,7 +38,8 @@ def read_graph(
 
     Args:
         nodes: A table (a CSV, TSV or Parquet file, or a data frame), a matrix of features, or a
-            whole graph (.npz, .mat, PyGDA's NAME_docs.txt or its folder, or NetworkX).
+            whole graph (.npz, .mat, a folder from `write_graph`, PyGDA's NAME_docs.txt or its
+            folder, or NetworkX). A matrix in a .npy file, and such a folder, are memory-mapped.
         edges: A table of ids, an array of pairs of row numbers, an adjacency matrix, or None.
         id_column: By default `id`, or the only name that ends in that word. False numbers the rows.
         label_column: By default `label`, `class`, `y` or `target`, unless `feature_names` is given.
@@ -67,7 +69,9 @@ def read_graph(
             raise ValueError("a NetworkX graph has its own edges; give no separate ones")
         nodes, edges = unpack_networkx(nodes, weight_column)
 
-    if _is_path(nodes) or is_frame(nodes):
+    if is_array_file(nodes):
+        graph = array_nodes(map_array(nodes), feature_names, mapped=True)
+    elif _is_path(nodes) or is_frame(nodes):
         table = Table(nodes, "node", decimal)
         if labelled and label_column is None:
             label_column = label_column_name(table)
@@ -79,7 +83,9 @@ def read_graph(
     else:
         graph = array_nodes(nodes, feature_names)
 
-    if _is_path(edges) or is_frame(edges):
+    if is_array_file(edges):
+        _link(graph, *_mapped_edges(map_array(edges), graph), directed=directed is not False)
+    elif _is_path(edges) or is_frame(edges):
         table = Table(edges, "edge", decimal)
         links = read_edges(table, graph.node_ids, edge_columns, weight_column, bool(directed))
         _link(graph, *links, directed=bool(directed))
@@ -130,17 +136,26 @@ def _read_bundle(
     parts = load_bundle(path)
     if labelled and parts["y"] is None:
         raise ValueError("there are no labels")
-    graph = array_nodes(parts["x"], feature_names)
+    if "feature_names" in parts:  # its own, which `adapt` matches with the model's
+        feature_names = parts["feature_names"].tolist()
+    graph = array_nodes(parts["x"], feature_names, is_mapped := "mapped" in parts)
     if (ids := parts.get("node_ids")) is not None:
         graph.node_ids = pa.array(ids.ravel())
         if not ids.size == len(graph.node_ids.unique()) == graph.num_nodes:
             raise ValueError(f"node_ids must be {graph.num_nodes} different ids")
     if parts["y"] is not None and labelled is not False:
-        graph.y, graph.class_names = array_labels(parts["y"], graph.num_nodes, class_names)
+        labels, own = parts["y"], parts["class_names"].tolist() if "class_names" in parts else None
+        if own and class_names is not None and list(class_names) != own:
+            labels = np.array([*own, ""])[labels.astype(np.int64).clip(min=-1)]
+        graph.y, graph.class_names = array_labels(labels, graph.num_nodes, class_names or own)
     if parts["edges"] is not None:
-        edge_index, weights = array_edges(parts["edges"], graph.num_nodes)
+        edge_index, weights = (
+            _mapped_edges(parts["edges"], graph)
+            if is_mapped
+            else array_edges(parts["edges"], graph.num_nodes)
+        )
         if parts.get("edge_weight") is not None:
-            weights = parts["edge_weight"].ravel().astype(np.float32)
+            weights = parts["edge_weight"].ravel().astype(np.float32, copy=False)
             if len(weights) != edge_index.shape[1]:
                 raise ValueError(
                     f"there are {len(weights)} weights for {edge_index.shape[1]} edges"
@@ -150,12 +165,19 @@ def _read_bundle(
     return graph
 
 
+def _mapped_edges(edges: np.ndarray, graph: Data) -> tuple[np.ndarray, np.ndarray | None]:
+    """An `edge_index` stays on disk unread; `adapt` checks its range."""
+    if edges.ndim == 2 and len(edges) == 2 and edges.dtype == np.int64:
+        return edges, None
+    return array_edges(edges, graph.num_nodes)
+
+
 def _link(graph: Data, edge_index: np.ndarray, weights: np.ndarray | None, directed: bool) -> None:
     if not directed:
         edge_index, weights = both_directions(edge_index, weights)
-    graph.edge_index = torch.from_numpy(edge_index).contiguous()
+    graph.edge_index = as_tensor(edge_index).contiguous()
     if weights is not None:
-        graph.edge_weight = torch.from_numpy(weights).contiguous()
+        graph.edge_weight = as_tensor(weights).contiguous()
 
 
 def _is_path(source: Any) -> bool:

@@ -39,6 +39,13 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
         return {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
 
 
+def read_into(path: Path, tensors: Mapping[str, Tensor]) -> None:
+    """Fill live tensors, without a copy of the file in memory."""
+    with _opened(path) as file, torch.no_grad():
+        for name, tensor in tensors.items():
+            tensor.copy_(file.get_tensor(name))
+
+
 def read_metadata(path: Path) -> dict[str, str]:
     with _opened(path) as file:
         return file.metadata() or {}

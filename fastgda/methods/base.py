@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from fastgda.graph.edits import GraphEdits
 from fastgda.graph.graph import Graph
 from fastgda.models.network import Network, Output
+from fastgda.scale import ranks
 from fastgda.training.loop import Run
 
 
@@ -16,9 +17,14 @@ class Source(NamedTuple):
     graph: Graph
     labels: Tensor  # (n,), negative where unlabelled
 
+    def share(self) -> "Source":
+        return Source(self.graph.share(), self.labels[ranks.share(len(self.labels))])
+
 
 @dataclass(frozen=True, eq=False)
 class Problem:
+    """Under ranks, node matrices here and in an `Outcome` have the rows of one share."""
+
     network: Network  # the method may train it
     graph: Graph
     before: Output  # the unadapted model on the graph
@@ -52,6 +58,12 @@ class Method(ABC):
     name: ClassVar[str]
     needs_source: ClassVar[bool] = False
     takes_shares: ClassVar[bool] = True
+    reads_embedding: ClassVar[bool] = True  # if not, `problem.before` has one without columns
+
+    @property
+    def is_divisible(self) -> bool:
+        """Whether it reads node matrices only through `fastgda.scale`."""
+        return False
 
     @abstractmethod
     def adapt(self, problem: Problem, run: Run) -> Outcome: ...

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from fastgda.methods.base import Decision
-from fastgda.methods.signals import kappa
+from fastgda.methods.signals import are_finite, kappa
 
 _LEAST_AGREEMENT = 0.5
 _PATIENCE = 3  # rounds: Adam's first steps can overshoot and come back
@@ -21,7 +21,7 @@ class Guard:
         """Call after each round. Returns the agreement."""
         agreement = self._agreement(logits)
         self.low_rounds.add_(1).mul_(agreement < _LEAST_AGREEMENT)
-        if not logits.isfinite().all():
+        if not are_finite(logits):
             self.low_rounds.fill_(_PATIENCE)
         return agreement
 
@@ -38,4 +38,4 @@ class Guard:
         return Decision(name, kept, reason, {"kappa": agreement})
 
     def _agreement(self, logits: Tensor) -> float:
-        return kappa(self.before, logits) if logits.isfinite().all() else 0.0
+        return kappa(self.before, logits) if are_finite(logits) else 0.0

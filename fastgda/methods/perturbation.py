@@ -5,9 +5,14 @@ from torch import Tensor
 
 from fastgda.graph.adjacency import Adjacency
 from fastgda.graph.edits import GraphEdits
-from fastgda.graph.features import LazyMatrix, shifted
+from fastgda.graph.features import Features
 from fastgda.graph.graph import Graph
-from fastgda_kernels.edges import Groups, perturb, project_budget
+from fastgda.scale import batches, nodes, ranks
+from fastgda.scale.halo import Halo
+from fastgda_kernels.edges import Groups, perturb, project_budget, project_part
+from fastgda_kernels.infonce import invert
+
+_MEDIAN_OF = 1 << 22  # weights, at most
 
 
 class FeatureShift:
@@ -18,22 +23,23 @@ class FeatureShift:
     """
 
     def __init__(self, graph: Graph, input_weights: list[Tensor] | None, full: bool) -> None:
-        self.x, width = graph.features, graph.x.shape[1]
+        self.matrix, width = graph.matrix, graph.x.shape[1]
         self.basis: Tensor | None = None
         if input_weights is None:
-            visible = self.x.dense()
+            visible = batches.by_rows(graph.features.dense, self.matrix.dense_part, numbered=True)
         else:
             span = torch.linalg.qr(torch.cat(input_weights).detach().T).Q.contiguous().T
-            visible = self.x.project(span, None)
-            if not full and len(span) < (width if self.x.is_thin else width / 2):
+            visible = self.matrix.project(span, narrow=False)
+            if not full and len(span) < (width / 2 if self.matrix.pattern is None else width):
                 self.basis = span
         # Steps are measured against the spread of what the model can see of X.
-        self.size = (visible - visible.mean(0)).norm()
+        mean = nodes.mean(visible)
+        self.size = nodes.summed(lambda rows: (rows - mean).square_().sum(), visible).sqrt()
         columns = width if self.basis is None else len(self.basis)
-        self.factor = visible.new_zeros(graph.num_nodes, columns)
+        self.factor = batches.stored_zeros((graph.num_nodes, columns), mean)
 
-    def features(self, factor: Tensor | None = None) -> LazyMatrix:
-        return shifted(self.x, self.factor if factor is None else factor, self.basis)
+    def features(self, factor: Tensor | None = None) -> Features:
+        return Features(self.matrix, self.factor if factor is None else factor, self.basis)
 
     def descend(self, gradient: Tensor, rate: float) -> None:
         """A step of `rate` times the features' size, or one that lowers the loss by `rate`.
@@ -41,7 +47,9 @@ class FeatureShift:
         Whichever is shorter: the second holds where columns have very different units.
         """
         slope = _length(gradient)
-        self.factor.addcmul_(gradient, -rate * torch.minimum(self.size, 1 / slope) / slope)
+        step = (-rate * torch.minimum(self.size, 1 / slope) / slope).to(self.factor.device)
+        for factor, part in batches.views(self.factor, gradient):
+            factor.addcmul_(part, step)
 
 
 class EdgeFlips:
@@ -49,54 +57,87 @@ class EdgeFlips:
 
     Repeats of an edge flip together, and so do both directions in an undirected graph: such a set
     is a pair. Loops never flip. `near` has, for each node, the nodes that it might be joined to.
+
+    An undirected pair across two shares belongs to the rank of its lower node.
     """
 
     def __init__(self, graph: Graph, near: Tensor, budget: float) -> None:
-        self.graph, n = graph, graph.num_nodes
-        source, target = graph.edge_index
-        self.undirected = torch.equal(
-            (source * n + target).unique(), (target * n + source).unique()
+        self.graph, n = graph, graph.total_nodes
+        (source, target), own = graph.edge_index, ranks.share(n)
+        outgoing = _sent_to(n, source, source * n + target)
+        self.undirected = ranks.on_all(
+            torch.equal(outgoing.unique(), (target * n + source).unique())
         )
+        del outgoing
         # All loops share the key −1, so they form pair 0. One is added, in case there is none.
         keys = torch.cat([self._keys(source, target), source.new_full((1,), -1)])
         keys, pair = keys.unique(return_inverse=True)
-        nodes = torch.arange(n, device=near.device).repeat_interleave(near.shape[1])
-        fresh = self._keys(near.flatten(), nodes).unique()
+        fresh = torch.arange(own.start, own.stop, device=near.device)
+        fresh = self._keys(near.flatten(), fresh.repeat_interleave(near.shape[1]))
+        if self.undirected and ranks.count() > 1:  # both ends need to know of a candidate
+            fresh = torch.cat([fresh, _sent_to(n, near.flatten(), fresh)])
+        fresh = fresh.unique()
         fresh = fresh[keys[torch.searchsorted(keys, fresh).clamp(max=len(keys) - 1)] != fresh]
-        self.existing, self.budget = len(keys), int(budget * (len(keys) - 1))
 
-        new = torch.stack([fresh // n, fresh % n])
-        new_pair = self.existing + torch.arange(len(fresh), device=near.device)
+        new = torch.stack([fresh % n, fresh // n])
+        new_pair = len(keys) + torch.arange(len(fresh), device=near.device)
         if self.undirected:
             new, new_pair = torch.cat([new, new.flip(0)], 1), new_pair.repeat(2)
-        weight = graph.edge_weight
-        if weight is not None:
-            weight = torch.cat([weight, weight.median().expand(len(new_pair))])
+            inward = (new[1] >= own.start) & (new[1] < own.stop)
+            new, new_pair = new[:, inward], new_pair[inward]
+        if (weight := graph.edge_weight) is not None:
+            usual = ranks.gather(weight[:: 1 + graph.total_edges // _MEDIAN_OF]).median()
+            weight = torch.cat([weight, usual.expand(len(new_pair))])
         edge_index = torch.cat([graph.edge_index, new], 1)
-        self.all_edges = Adjacency(edge_index, weight, n, graph.x.dtype).indexed()
-        self.pairs = Groups.of(torch.cat([pair[:-1], new_pair]), self.existing + len(fresh))
-        self.probabilities = near.new_zeros(self.existing + len(fresh), dtype=graph.x.dtype)
+        self.all_edges = Adjacency(edge_index, weight, graph.num_nodes, graph.x.dtype).indexed()
+
+        pair, keys, self.existing = (
+            torch.cat([pair[:-1], new_pair]),
+            torch.cat([keys, fresh]),
+            len(keys),
+        )
+        self.halo: Halo | None = None
+        if self.undirected and ranks.count() > 1:
+            pair = self._share_pairs(keys, pair)
+        self.pairs = Groups.of(pair, len(keys))
+        self.budget = int(budget * ranks.starts(self.existing - 1)[-1])
+        count = self.halo.rows if self.halo else len(keys)
+        self.probabilities = near.new_zeros(count, dtype=graph.x.dtype)
 
     def adjacency(self, probabilities: Tensor | None = None) -> Adjacency:
         """A ⊕ ΔA."""
         flips = self.probabilities if probabilities is None else probabilities
-        return self.all_edges.masked(perturb(flips, self.pairs, self.existing))
+        if self.halo is None:
+            return self.all_edges.masked(perturb(flips, self.pairs, self.existing))
+        present = torch.cat([1 - flips[: self.existing], flips[self.existing :]])
+        return self.all_edges.masked(self.pairs.spread(self.halo.extend(present[:, None]))[:, 0])
 
     def descend(self, gradient: Tensor, rate: float) -> None:
         """Eq. 16, with η such that the step's root mean square is `rate`."""
         # A user's own normalisation may have no gradient at a node whose weights are all 0.
         gradient = gradient.nan_to_num(0, 0, 0)
         gradient[:1].zero_()
-        scale = -rate * (len(gradient) - 1) ** 0.5 / _length(gradient)
-        self.probabilities.copy_(
-            project_budget(self.probabilities.addcmul(gradient, scale), self.budget)
-        )
+        scale = -rate * ranks.size(gradient[1:]) ** 0.5 / _length(gradient)
+        moved = self.probabilities.addcmul(gradient, scale)
+        if ranks.count() == 1:
+            self.probabilities.copy_(project_budget(moved, self.budget))
+        else:
+            self.probabilities.copy_(project_part(moved, self.budget, ranks.total))
 
     def sample(self) -> GraphEdits:
         """Draw each flip. If more than the budget come up, the likeliest of them stand."""
-        drawn = self.probabilities * (torch.rand_like(self.probabilities) < self.probabilities)
-        drawn[drawn.argsort(descending=True, stable=True)[self.budget :]] = 0
-        flipped = (drawn > 0)[self.pairs.owner].nonzero()[:, 0]
+        flips = self.probabilities
+        kinds = flips[:1], flips[1 : self.existing], flips[self.existing :]
+        draws = [torch.rand_like(kinds[0]), *(nodes.uniform(len(kind), kind) for kind in kinds[1:])]
+        drawn = (torch.cat(draws) < flips).nonzero()[:, 0]
+        order = ranks.gather(flips[drawn]).argsort(descending=True, stable=True)
+        stands = torch.zeros_like(order, dtype=torch.bool).index_fill_(
+            0, order[: self.budget], True
+        )
+        stands = stands.narrow(0, ranks.starts(len(drawn))[ranks.own()], len(drawn))
+        chosen = torch.zeros_like(flips).index_fill_(0, drawn[stands], 1)
+        chosen = self.halo.extend(chosen) if self.halo else chosen
+        flipped = (chosen > 0)[self.pairs.owner].nonzero()[:, 0]
         removed, added = (
             flipped[flipped < self.graph.num_edges],
             flipped[flipped >= self.graph.num_edges],
@@ -108,12 +149,31 @@ class EdgeFlips:
             added_weight=None if weight is None else weight[added],
         )
 
+    def _share_pairs(self, keys: Tensor, pair: Tensor) -> Tensor:
+        """Put the pairs of other ranks last, as a halo, and return each edge's new pair."""
+        n = self.graph.total_nodes
+        is_theirs = (keys >= 0) & (keys < ranks.share(n).start * n)
+        mine, theirs = (~is_theirs).nonzero()[:, 0], is_theirs.nonzero()[:, 0]
+        wanted, order = keys[theirs].sort()
+        held, rows = keys[mine].sort()
+        bounds = [start * n for start in ranks.bounds(n)]
+        self.halo = Halo(
+            len(mine), wanted, bounds, lambda asked: rows[torch.searchsorted(held, asked)]
+        )
+        self.existing = int((mine < self.existing).sum())
+        return invert(torch.cat([mine, theirs[order]]), len(keys))[pair]
+
     def _keys(self, source: Tensor, target: Tensor) -> Tensor:
+        """In the order of the ranks that own the pairs."""
         if self.undirected:
-            source, target = torch.minimum(source, target), torch.maximum(source, target)
-        return torch.where(source == target, -1, source * self.graph.num_nodes + target)
+            source, target = torch.maximum(source, target), torch.minimum(source, target)
+        return torch.where(source == target, -1, target * self.graph.total_nodes + source)
+
+
+def _sent_to(num_nodes: int, owners: Tensor, keys: Tensor) -> Tensor:
+    """The keys, from all ranks, whose owners are nodes of this rank."""
+    return keys if ranks.count() == 1 else torch.cat(ranks.route(num_nodes, owners, keys)[0])
 
 
 def _length(gradient: Tensor) -> Tensor:
-    flat = gradient.flatten()
-    return torch.dot(flat, flat).sqrt().clamp(min=1e-18)
+    return nodes.squares(gradient).sqrt().clamp(min=1e-18)

@@ -8,14 +8,15 @@ from torch import Tensor
 
 from fastgda.graph.adjacency import Adjacency
 from fastgda.graph.edits import GraphEdits
-from fastgda.graph.features import LazyMatrix
+from fastgda.graph.features import Features
 from fastgda.graph.graph import Graph
 from fastgda.methods.base import Outcome, Problem
 from fastgda.methods.perturbation import EdgeFlips, FeatureShift
+from fastgda.scale import batches, ranks
 from fastgda.training.adam import Adam
 from fastgda.training.state import State
 
-Loss = Callable[[LazyMatrix, Adjacency], Tensor]
+Loss = Callable[[Features, Adjacency], Tensor]
 
 
 class Variables:
@@ -43,7 +44,7 @@ class Variables:
             self.network.note("Features are not adapted: the model has no gradient in them.")
 
     def free_edges(self, near: Tensor, budget: float) -> None:
-        if self.graph.num_edges == 0 or not self.network.uses_edges:
+        if self.graph.total_edges == 0 or not self.network.uses_edges:
             self.network.note("The model sees no edges, so none are flipped.")
         elif not self.network.has_gradient("parameters") and not self.network.has_gradient(
             "features"
@@ -53,6 +54,11 @@ class Variables:
             self.network.note(
                 "Edges are not adapted: the model has a layer that is neither a standard one nor "
                 "treats an edge_weight of 0 as no edge."
+            )
+        elif self.network.masking != "layers" and batches.is_divided():
+            self.network.note(
+                "Edges are not adapted: in mini-batches or on several ranks, that needs a model "
+                "of standard layers."
             )
         else:
             self.flips = EdgeFlips(self.graph, near, budget)
@@ -82,7 +88,7 @@ class Variables:
             flips = self.flips.probabilities.detach().requires_grad_()
             self.flips.descend(self._gradient(loss, x, self.flips.adjacency(flips), flips), rate)
 
-    def features(self) -> LazyMatrix:
+    def features(self) -> Features:
         return self.shift.features() if self.shift else self.graph.features
 
     def adjacency(self) -> Adjacency:
@@ -106,10 +112,10 @@ class Variables:
         after = self.network.run(self.features(), edited.adjacency)
         return Outcome(self.network.export(), after, edits)
 
-    def _gradient(self, loss: Loss, x: LazyMatrix, edges: Adjacency, variable: Tensor) -> Tensor:
+    def _gradient(self, loss: Loss, x: Features, edges: Adjacency, variable: Tensor) -> Tensor:
         with self.network.frozen():
             return torch.autograd.grad(self._recorded("graph_loss", loss(x, edges)), variable)[0]
 
     def _recorded(self, name: str, loss: Tensor) -> Tensor:
-        self.figures[name] = loss.detach()
+        self.figures[name] = ranks.total(loss.detach())
         return loss

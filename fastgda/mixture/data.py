@@ -1,14 +1,14 @@
 """A mixture's input: checked once, then read in chunks."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from fastgda.io.arrays import as_tensor
+from fastgda.scale import ranks, scratch
 from fastgda_kernels.em import Samples
 
 _CHUNK_ELEMENTS = 2**25
@@ -35,6 +35,7 @@ class Dataset:
             x, *rest = (t if t is None else t[:, start : start + size] for t in self.samples)
             assert x is not None
             yield Samples(x.to(self.device, dtype), *rest)
+            scratch.release(x)
 
     def rows(self, dataset: Tensor, index: Tensor) -> Tensor:
         """x[dataset[b], index[b, j]], as (B, m, d)."""
@@ -76,7 +77,7 @@ def as_dataset(
     if weight is not None:
         if not (weight.isfinite().all() and weight.min() >= 0 and weight.sum(1).min() > 0):
             raise ValueError("sample_weight must be finite, not negative and not all zero")
-        weight = weight / weight.mean(1, keepdim=True)
+        weight = weight / (ranks.total(weight.sum(1, True)) / ranks.size(weight.T))
     labels, domains = per_sample(labels, "labels", True), per_sample(domains, "domains", True)
     if domains is not None and domains.min() < 0:
         raise ValueError("domains must be numbered from 0")
@@ -85,14 +86,3 @@ def as_dataset(
     if not all(chunk.x.sum().isfinite() for chunk in data.chunks(data.dtype)):
         raise ValueError("x contains NaN or infinity")
     return data
-
-
-def as_tensor(values: Any) -> Tensor:
-    """A tensor that shares the memory of `values`, so that a memory-mapped file stays on disk."""
-    if isinstance(values, Tensor):
-        return values.detach()
-    array = np.asarray(values)
-    if array.dtype.kind not in "biuf":
-        raise ValueError(f"expected a dense array of numbers, not {type(values)} of {array.dtype}")
-    with warnings.catch_warnings(action="ignore"):  # read-only arrays: nothing writes to them
-        return torch.from_numpy(array.copy() if min(array.strides, default=0) < 0 else array)

@@ -1,7 +1,8 @@
 """EM for a batch of mixtures: the steps and the loop over them.
 
 Passes over the data run in its own precision, and parameters are kept in float64. Where a
-variance is a small difference of large sums, the pass is repeated in float64.
+variance is a small difference of large sums, the pass is repeated in float64. Under ranks, each has
+its own samples and all must be given the same start.
 """
 
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ import torch
 from torch import Tensor
 
 from fastgda.mixture.data import Dataset
+from fastgda.scale import ranks
 from fastgda_kernels import em
 
 _RESOLUTION = 1e-3  # float32 leaves about four digits of a variance this much below its sum
@@ -127,6 +129,7 @@ class EM:
             )
             sums = part if sums is None else em.Statistics(*map(torch.add, sums, part))
         assert sums is not None
+        sums = em.Statistics(*map(ranks.total, sums))
 
         mass = sums.counts.sum(1)[..., None].clamp_min(1e-200)
         shift = sums.first / mass
@@ -153,9 +156,12 @@ class EM:
         scores = torch.cat([scores for scores, _ in self.posteriors(old)], 1)
         if (weight := self.data.samples.weight) is not None:
             scores = scores.masked_fill(weight[new.dataset] == 0, torch.inf)
-        worst = scores.topk(empty.shape[1], largest=False).indices
-        rows = self.data.rows(new.dataset, worst.gather(1, (empty.cumsum(1) - 1).clamp_min(0)))
-        shares = new.shares + empty[:, None] * new.shares.sum(2, True) / scores.shape[1]
+        lowest, worst = scores.topk(min(empty.shape[1], scores.shape[1]), largest=False)
+        lowest = ranks.gather(lowest.T).T
+        rows = ranks.gather(self.data.rows(new.dataset, worst).transpose(0, 1)).transpose(0, 1)
+        chosen = lowest.argsort(dim=1, stable=True).gather(1, (empty.cumsum(1) - 1).clamp_min(0))
+        rows = rows.take_along_dim(chosen[..., None], 1)
+        shares = new.shares + empty[:, None] * new.shares.sum(2, True) / ranks.size(scores.T)
         new = new._replace(
             shares=shares / shares.sum((1, 2), True),
             means=torch.where(empty[..., None], rows, new.means),

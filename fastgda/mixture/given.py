@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fastgda.mixture.data import as_tensor
+from fastgda.io.arrays import as_tensor
 from fastgda.mixture.em import Mixtures, whiten
 
 

@@ -10,6 +10,17 @@ from fastgda.graph.neighbours import Neighbours
 from fastgda.models.predictor import Predictor, standard_inputs
 
 
+class Smoothing(nn.Module):
+    """Personalised PageRank. It is a layer of its own so that it can run as a hop."""
+
+    def __init__(self, restart: float) -> None:
+        super().__init__()
+        self.restart = restart
+
+    def forward(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> Tensor:
+        return Neighbours(edge_index, edge_weight, x).smooth(x, self.restart)
+
+
 class Corrected(nn.Module):
     """With z = base(x, edges): (1 − trust)·z + trust·(smooth(x @ weight + z @ mix) + bias).
 
@@ -27,6 +38,7 @@ class Corrected(nn.Module):
             "restart": restart,
             "trust": trust,
         }
+        self.smoothing = Smoothing(restart)
         self.weight = nn.Buffer(torch.zeros(num_features, num_classes))
         self.mix = nn.Buffer(torch.eye(num_classes))
         self.bias = nn.Buffer(torch.zeros(num_classes))
@@ -39,5 +51,5 @@ class Corrected(nn.Module):
         logits = self.base(x, edge_index, edge_weight)
         scores = own + logits @ self.mix
         if self.restart < 1:
-            scores = Neighbours(edge_index, edge_weight, scores).smooth(scores, self.restart)
+            scores = self.smoothing(scores, edge_index, edge_weight)
         return logits.lerp(scores + self.bias, self.trust)

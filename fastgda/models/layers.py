@@ -7,7 +7,7 @@ own code whenever it is called with other edges than the bound ones, or in a way
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -15,18 +15,30 @@ import torch_geometric.nn as pyg
 from torch import Tensor, nn
 
 from fastgda.graph.adjacency import Adjacency
-from fastgda.graph.features import linear, mixed
-from fastgda_kernels.spmm import aggregate
+from fastgda.graph.features import built, linear, mixed
+from fastgda.graph.hops import Hop
+from fastgda.graph.neighbours import Neighbours
+from fastgda.models.corrected import Smoothing
+from fastgda.models.one_hop import one_hop
+from fastgda.scale import batches
+
+
+class Edges(NamedTuple):
+    """The edges of a call: what the model is given, and how its layers reach the real ones."""
+
+    edge_index: Tensor
+    next_hop: Callable[[], Hop]
+    weight_for: Callable[[Tensor | None], Tensor | None]  # from the weights that a layer is given
+    is_divided: bool
 
 
 @dataclass
 class Binding:
-    """The edges of the call in progress."""
-
-    adjacency: Adjacency | None = None
+    edges: Edges | None = None  # of the call in progress
 
 
-def accelerate(model: nn.Module, binding: Binding) -> None:
+def accelerate(model: nn.Module, binding: Binding) -> bool:
+    """Returns whether every message-passing layer is covered."""
     for layer in model.modules():
         # Exact types only: a subclass may compute something else.
         if type(layer) in (nn.Linear, pyg.Linear):
@@ -36,6 +48,10 @@ def accelerate(model: nn.Module, binding: Binding) -> None:
             setattr(
                 layer, name, partial(_route, layer, binding, method, name, getattr(layer, name))
             )
+        elif isinstance(layer, pyg.MessagePassing | Smoothing):
+            method = _smooth if type(layer) is Smoothing else _other
+            layer.forward = partial(_route_if_divided, layer, binding, method, layer.forward)
+    return all(_is_covered(m) for m in model.modules() if isinstance(m, pyg.MessagePassing))
 
 
 def _is_covered(layer: Any) -> bool:
@@ -49,74 +65,101 @@ def _is_covered(layer: Any) -> bool:
 
 
 def _route(
-    layer: Any, binding: Binding, fast: Any, name: str, own: Any, *args: Any, **kwargs: Any
+    layer: Any, binding: Binding, fast: Any, name: str, own: Any, /, *args: Any, **kwargs: Any
 ) -> Tensor:
     leading = ("edge_index",) if name == "propagate" else ("x", "edge_index")
     given = dict(zip((*leading, "edge_weight", "size", "other"), args, strict=False)) | kwargs
-    x, edge_index = given.pop("x"), given.pop("edge_index")
+    x, edge_index = given.pop("x", None), given.pop("edge_index", None)
     weight = given.pop("edge_weight", None)
     given.pop("edge_attr", None)  # attention without edge features ignores it
     if isinstance(x, tuple) and name == "propagate":
         x = x[0]
-    edges = binding.adjacency
-    if edges is None or edge_index is not edges.edge_index or any(given.values()):
+    edges, has_more = binding.edges, any(isinstance(v, Tensor) or v for v in given.values())
+    if edges is None or edge_index is not edges.edge_index or has_more:
         return own(*args, **kwargs)
     if not isinstance(x, Tensor) or x.dim() != 2 or (weight is not None and weight.dim() != 1):
         return own(*args, **kwargs)
-    return fast(layer, x, edges, weight)
+    return fast(layer, x, edges.next_hop, edges.weight_for(weight))
+
+
+def _route_if_divided(
+    layer: Any, binding: Binding, method: Any, own: Any, /, *args: Any, **kwargs: Any
+) -> Tensor:
+    if binding.edges is None or not binding.edges.is_divided:
+        return own(*args, **kwargs)
+    return _route(layer, binding, method, "forward", own, *args, **kwargs)
 
 
 def _linear(layer: Any, input: Tensor) -> Tensor:
     return linear(input, layer.weight, layer.bias)
 
 
-def _gcn(layer: Any, x: Tensor, edges: Adjacency, weight: Tensor | None) -> Tensor:
-    if layer.normalize:
-        entries = edges.symmetric(weight, layer.add_self_loops, 2.0 if layer.improved else 1.0)
-    else:
-        entries = edges.summing(weight)
-    return linear(mixed(edges.pattern, entries, x), layer.lin.weight, layer.bias)
+def _gcn(layer: Any, x: Tensor, hop: Callable[[], Hop], weight: Tensor | None) -> Tensor:
+    def weighting(edges: Adjacency) -> Tensor:
+        if not layer.normalize:
+            return edges.summing(weight)
+        return edges.symmetric(weight, layer.add_self_loops, 2.0 if layer.improved else 1.0)
+
+    return linear(mixed(hop(), weighting, x), layer.lin.weight, layer.bias)
 
 
-def _gin(layer: Any, x: Tensor, edges: Adjacency, _: Tensor | None) -> Tensor:
-    return layer.nn(mixed(edges.pattern, edges.summing(loop=1 + layer.eps), x))
+def _gin(layer: Any, x: Tensor, hop: Callable[[], Hop], _: Tensor | None) -> Tensor:
+    return layer.nn(mixed(hop(), lambda edges: edges.summing(loop=1 + layer.eps), x))
 
 
-def _gat(layer: Any, x: Tensor, edges: Adjacency, _: Tensor | None) -> Tensor:
-    pattern, hidden = edges.pattern, layer.lin(x)
-    # One product gives each head's score for a node as a source and as a target.
-    attention = [torch.block_diag(*side[0]) for side in (layer.att_src, layer.att_dst)]
-    as_source, as_target = linear(hidden, torch.cat(attention)).chunk(2, 1)
-    scores = pattern.columns.spread(as_source) + pattern.rows.spread(as_target)
-    present = edges.looped() if layer.add_self_loops else edges.summing()
-    shares = pattern.rows.softmax(F.leaky_relu(scores, layer.negative_slope), present[:, None])
-    shares = F.dropout(shares, layer.dropout, layer.training)
-    out = aggregate(pattern, shares, hidden, layer.bias if layer.concat else None)
-    if not layer.concat:
-        out = out.unflatten(1, (layer.heads, -1)).mean(1)
-        out = out if layer.bias is None else out + layer.bias
+def _gat(layer: Any, x: Tensor, hop: Callable[[], Hop], _: Tensor | None) -> Tensor:
+    def inputs() -> tuple[Tensor, Tensor]:
+        # One product gives each head's score for a node as a source and as a target.
+        attention = [torch.block_diag(*side[0]) for side in (layer.att_src, layer.att_dst)]
+        return (hidden := layer.lin(x)), linear(hidden, torch.cat(attention))
+
+    def step(edges: Adjacency, hidden: Tensor, sides: Tensor) -> Tensor:
+        rows, (as_source, as_target) = edges.pattern.rows, batches.resident(sides).chunk(2, 1)
+        scores = edges.at_sources(as_source) + rows.spread(as_target)
+        present = edges.looped() if layer.add_self_loops else edges.summing()
+        shares = rows.softmax(F.leaky_relu(scores, layer.negative_slope), present[:, None])
+        return edges.aggregate(F.dropout(shares, layer.dropout, layer.training), hidden)
+
+    out = hop().run(step, inputs)
+    out = out if layer.concat else out.unflatten(1, (layer.heads, -1)).mean(1)
+    out = out if layer.bias is None else out.add_(layer.bias)
     return out if layer.res is None else out + layer.res(x)
 
 
-def _sgc(layer: Any, x: Tensor, edges: Adjacency, weight: Tensor | None) -> Tensor:
+def _sgc(layer: Any, x: Tensor, hop: Callable[[], Hop], weight: Tensor | None) -> Tensor:
     for _ in range(layer.K):
-        x = mixed(edges.pattern, edges.symmetric(weight, layer.add_self_loops), x)
+        x = mixed(hop(), lambda edges: edges.symmetric(weight, layer.add_self_loops), x)
     return layer.lin(x)
 
 
-def _appnp(layer: Any, x: Tensor, edges: Adjacency, weight: Tensor | None) -> Tensor:
-    normalize = layer.normalize
-    entries = edges.symmetric(weight, layer.add_self_loops) if normalize else edges.summing(weight)
-    out = x
-    for _ in range(layer.K):
-        entries = F.dropout(entries, layer.dropout, layer.training)
-        out = torch.lerp(mixed(edges.pattern, entries, out), x, layer.alpha)
-    return out
+def _appnp(layer: Any, x: Tensor, hop: Callable[[], Hop], weight: Tensor | None) -> Tensor:
+    def step(edges: Adjacency, home: Tensor) -> Tensor:
+        loops, out = layer.add_self_loops, home
+        entries = edges.symmetric(weight, loops) if layer.normalize else edges.summing(weight)
+        for _ in range(layer.K):
+            entries = F.dropout(entries, layer.dropout, layer.training)
+            walked = edges.aggregate(entries, out)
+            out = batches.by_rows(partial(torch.lerp, weight=layer.alpha), walked, home)
+        return out
+
+    return hop().run(step, lambda: (built(x),))
 
 
-def _gather(layer: Any, x: Tensor, edges: Adjacency, weight: Tensor | None) -> Tensor:
-    weighting = edges.averaging if layer.aggr == "mean" else edges.summing
-    return mixed(edges.pattern, weighting(weight), x)
+def _gather(layer: Any, x: Tensor, hop: Callable[[], Hop], weight: Tensor | None) -> Tensor:
+    weighting = Adjacency.averaging if layer.aggr == "mean" else Adjacency.summing
+    return mixed(hop(), lambda edges: weighting(edges, weight), x)
+
+
+def _smooth(layer: Smoothing, x: Tensor, hop: Callable[[], Hop], weight: Tensor | None) -> Tensor:
+    def step(edges: Adjacency, scores: Tensor) -> Tensor:
+        scores = batches.resident(scores)
+        return Neighbours(edges.edge_index, weight, scores).smooth(scores, layer.restart)
+
+    return hop().run(step, lambda: (x,))
+
+
+def _other(layer: Any, x: Tensor, hop: Callable[[], Hop], weight: Tensor | None) -> Tensor:
+    return hop().run(partial(one_hop, layer, weight), lambda: (built(x),))
 
 
 _SUM = ("add", "sum")

@@ -2,8 +2,9 @@
 
 import copy
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import torch
@@ -11,18 +12,24 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
 from fastgda.graph.adjacency import Adjacency
-from fastgda.graph.features import LazyMatrix, built
+from fastgda.graph.features import Features, LazyMatrix, built
 from fastgda.graph.graph import Graph
-from fastgda.models.layers import Binding, accelerate
+from fastgda.graph.hops import Hop
+from fastgda.graph.matrix import is_mostly_zeros
+from fastgda.models.layers import Binding, Edges, accelerate
+from fastgda.models.passes import in_passes
 from fastgda.models.predictor import Predictor
 from fastgda.models.probe import agree, copies, examine, first_input, refuse_edge_data, tiny_graph
+from fastgda.scale import batches, nodes, ranks
+
+_FEW_NODES = 50_000  # for which asking whether the model is divisible would not pay
 
 _log = logging.getLogger("fastgda")
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
 
 class Output(NamedTuple):
-    embedding: Tensor  # (n, h)
+    embedding: Tensor  # (n, h), wide
     logits: Tensor  # (n, C)
 
 
@@ -35,15 +42,24 @@ class Network:
     Attributes:
         input_weights: The matrices through which alone the model reads X, or None.
         masking: How a masked edge is hidden from the model, or None if it cannot be.
+        is_all_standard: Whether every message-passing layer runs on the kernels.
         uses_edges: Whether the model's output depends on the edges at all.
     """
 
-    def __init__(self, model: nn.Module, graph: Graph, embedding: str | None = None) -> None:
+    @batches.undivided()
+    def __init__(
+        self,
+        model: nn.Module,
+        graph: Graph,
+        embedding: str | None = None,
+        device: torch.device | None = None,
+    ) -> None:
+        """Only a few rows of `graph` are read. By default the copy goes to its device."""
         self.notes: list[str] = []
         self._binding = Binding()
         self._embedding: Tensor | None = None
-        self._plain = Predictor(_private_copy(model, graph))
-        self._tiny = tiny = tiny_graph(graph)
+        self.tiny = tiny = tiny_graph(graph, device or graph.x.device, working_type(model))
+        self._plain = Predictor(_private_copy(model, tiny))
         with torch.no_grad():
             refuse_edge_data(self._plain, graph, tiny)
         self._plain.gives_probabilities, self._tap = examine(self._plain, tiny, embedding)
@@ -56,7 +72,7 @@ class Network:
             self._choose_path(tiny)
             self._choose_masking(tiny)
             self.input_weights = self._find_input_weights(tiny)
-        if graph.features.is_thin:  # the sparse product reads Wᵀ by rows
+        if is_mostly_zeros(graph.x):  # the sparse product reads Wᵀ by rows
             for weight in self.parameters():
                 if weight.dim() == 2 and weight.shape[1] == graph.x.shape[1]:
                     weight.data = weight.data.T.contiguous().T
@@ -64,16 +80,46 @@ class Network:
     def __call__(self, graph: Graph) -> Output:
         return self.run(graph.features, graph.adjacency)
 
-    def run(self, x: Tensor, edges: Adjacency) -> Output:
-        weight, self._binding.adjacency = edges.edge_weight, edges
-        if edges.mask is not None and self.masking == "weights":
+    def run(self, x: Features | Tensor, edges: Adjacency) -> Output:
+        """On a divided graph, `x` is a `Features` and the model `is_divisible`."""
+        if batches.current() is not None:
+            assert isinstance(x, Features)
+            embedding, logits = in_passes(
+                lambda part, hop: self._call_divided(part, edges, hop), self.parameters(), x, edges
+            )
+            return Output(embedding, batches.resident(logits))
+        x = x.whole if isinstance(x, Features) else x
+        if ranks.count() > 1:
+            return self._call_divided(x, edges, lambda: Hop(edges))
+        weight = edges.edge_weight
+        if edges.mask is not None and self.masking == "weights":  # then no fast layer may see it
             weight = edges.mask if weight is None else edges.mask * weight
-            self._binding.adjacency = None  # or a fast layer would apply the mask twice
-        inputs = x if self._is_fast else built(x), edges.edge_index, weight
-        pairs = zip(inputs, self._writes, strict=True)  # the graph's tensors may be the user's
-        logits = built(self.module(*(t.clone() if t is not None and w else t for t, w in pairs)))
-        embedding, self._embedding, self._binding.adjacency = self._embedding, None, None
-        return Output(logits if embedding is None else built(embedding), logits)
+            return self._call(x, edges.edge_index, weight, None)
+        bound = Edges(edges.edge_index, lambda: Hop(edges), lambda given: given, False)
+        return self._call(x, edges.edge_index, weight, bound)
+
+    def logits_alone(self, graph: Graph, loops: bool) -> Tensor:
+        """What the model makes of each node with no edge, or with only a loop."""
+
+        def score(rows: slice, dense_part: Tensor) -> Tensor:
+            edge_index = torch.arange(len(dense_part) * loops, device=graph.device).repeat(2, 1)
+            ones = torch.ones_like(edge_index[0], dtype=graph.x.dtype)
+            weight = None if graph.edge_weight is None else ones
+            with batches.undivided():
+                edges = Adjacency(edge_index, weight, len(dense_part), graph.x.dtype)
+                return self.run(graph.features.batch(rows, dense_part), edges).logits
+
+        if batches.is_divided() or (graph.num_nodes > _FEW_NODES and self.is_divisible):
+            return nodes.mapped(score, graph.matrix.dense_part, numbered=True)
+        return score(slice(0, graph.num_nodes), graph.matrix.dense_part)
+
+    @cached_property
+    def is_divisible(self) -> bool:
+        """Whether it reads other nodes only in layers that can run on batches and on shares."""
+        with batches.undivided(), torch.no_grad():
+            expected, tiny = self(self.tiny).logits, self.tiny
+            with batches.batched(batches.Batching(7, 16, tiny.device, on_disk=False)):
+                return self._matches(expected, tiny.features, tiny.adjacency)
 
     def parameters(self) -> list[nn.Parameter]:
         """Those to train: the ones that the user has not frozen."""
@@ -85,11 +131,12 @@ class Network:
             return []
         return list(self.module.model.get_submodule(self._tap.layer).parameters())
 
+    @batches.undivided()
     def has_gradient(self, of: Literal["parameters", "features"]) -> bool:
         """Whether the logits are differentiable in the one, with the other fixed."""
-        x = self._tiny.x.clone().requires_grad_(of == "features")
+        x = self.tiny.x.clone().requires_grad_(of == "features")
         with torch.enable_grad(), self.frozen() if of == "features" else nullcontext():
-            return self.run(x, self._tiny.adjacency).logits.requires_grad
+            return self.run(x, self.tiny.adjacency).logits.requires_grad
 
     def state(self) -> dict[str, Tensor]:
         """The live parameters and buffers."""
@@ -120,6 +167,32 @@ class Network:
             self.notes.append(text)
             _log.warning(text)
 
+    def _call(
+        self, x: Tensor, edge_index: Tensor, weight: Tensor | None, edges: Edges | None
+    ) -> Output:
+        inputs = x if self._is_fast else built(x), edge_index, weight
+        pairs = zip(inputs, self._writes, strict=True)  # the graph's tensors may be the user's
+        self._binding.edges = edges
+        try:
+            logits = self.module(*(t.clone() if t is not None and w else t for t, w in pairs))
+            embedding = logits if self._embedding is None else self._embedding
+            return Output(built(embedding), built(logits))
+        finally:
+            self._embedding = self._binding.edges = None
+
+    def _call_divided(self, x: Tensor, edges: Adjacency, next_hop: Callable[[], Hop]) -> Output:
+        """The model gets empty stand-ins for the edges, which only its layers can look behind."""
+        edge_index = edges.edge_index[:, :0]
+        weighted = edges.edge_weight is not None or self._plain.needs_weights
+        stand_in = edge_index.new_empty(0, dtype=edges.dtype) if weighted else None
+
+        def weight_for(given: Tensor | None) -> Tensor | None:
+            if given is not None and given is not stand_in:
+                raise ValueError("the model makes edge weights of its own")
+            return None if given is None else edges.edge_weight
+
+        return self._call(x, edge_index, stand_in, Edges(edge_index, next_hop, weight_for, True))
+
     def _choose_path(self, tiny: Graph) -> None:
         inputs = copies(tiny.x, tiny.edge_index, tiny.edge_weight)
         expected = self._plain(*inputs)
@@ -144,8 +217,7 @@ class Network:
         scripted = isinstance(self._plain.model, torch.jit.ScriptModule)
         self.module: Predictor = self._plain if scripted else _copied(self._plain, shared)
         self._is_fast = fast
-        if fast:
-            accelerate(self.module, self._binding)
+        self.is_all_standard = fast and accelerate(self.module, self._binding)
         if self._tap is not None:
             layer = self.module.model.get_submodule(self._tap.layer)
             layer.register_forward_hook(self._keep_embedding, with_kwargs=True)
@@ -172,13 +244,13 @@ class Network:
 
         def project(weight: Tensor, bias: Tensor | None) -> Tensor:
             weights[id(weight)] = weight
-            return tiny.features.project(weight, bias)
+            return tiny.matrix.project(weight, bias)
 
         x = LazyMatrix(tiny.x, project, tiny.x.clone, True)
         self.run(x, tiny.adjacency)
         return list(weights.values()) if weights and not x.was_built else None
 
-    def _matches(self, expected: Tensor, x: Tensor, edges: Adjacency) -> bool:
+    def _matches(self, expected: Tensor, x: Features, edges: Adjacency) -> bool:
         try:
             return agree(self.run(x, edges).logits, expected)
         except Exception as error:  # the model's own code ran this graph, so the fault is ours

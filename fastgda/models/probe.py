@@ -28,14 +28,14 @@ class Findings(NamedTuple):
     tap: Tap | None  # None: the model has no hidden layer to read
 
 
-def tiny_graph(graph: Graph) -> Graph:
+def tiny_graph(graph: Graph, device: torch.device, dtype: torch.dtype) -> Graph:
     """Some of the graph's features, on random edges with loops, repeats and isolated nodes."""
-    generator, device = torch.Generator().manual_seed(0), graph.x.device
-    rows = torch.randint(graph.num_nodes, (_NODES,), generator=generator).to(device)
+    generator = torch.Generator().manual_seed(0)
+    rows = torch.randint(graph.num_nodes, (_NODES,), generator=generator).to(graph.x.device)
     edge_index = torch.randint(2, _NODES, (2, _EDGES), generator=generator).to(device)
     edge_index[:, 0] = _NODES - 1  # some models count the nodes from the edges
     edge_index = edge_index[:, edge_index[1].argsort(stable=True)]  # and some need them sorted
-    x = graph.x.index_select(0, rows).to_dense()
+    x = graph.x.index_select(0, rows).to_dense().to(device, dtype)
     if graph.edge_weight is None:
         return Graph(x, edge_index)
     # Loops get one weight: which of two on a node counts is not defined on a GPU.
@@ -73,7 +73,7 @@ def refuse_edge_data(predictor: Predictor, graph: Graph, tiny: Graph) -> None:
     if graph.num_edges == 0:
         return
     edges = torch.arange(_EDGES) * graph.num_edges // _EDGES
-    weight = None if graph.edge_weight is None else graph.edge_weight[edges]
+    weight = None if graph.edge_weight is None else graph.edge_weight[edges].to(tiny.x)
 
     def output(**others: Tensor) -> Tensor | None:
         with suppress(*_FAILURES), torch.random.fork_rng([]):

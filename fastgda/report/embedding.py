@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fastgda.scale import nodes, ranks
+
 _SIZE = 1500
 
 
@@ -17,16 +19,24 @@ class Sample(NamedTuple):
     after: Tensor
 
     @classmethod
-    def of(cls, before: Tensor, after: Tensor) -> "Sample":
-        nodes = torch.randperm(len(before), generator=torch.Generator().manual_seed(0))
-        nodes = nodes[:_SIZE].clone()
-        return cls(nodes, *(z.detach()[nodes].float().cpu() for z in (before, after)))
+    def of(cls, before: Tensor) -> "Sample":
+        """Of the unadapted embeddings, which stand for the adapted ones too until `then`."""
+        chosen = torch.randperm(ranks.size(before), generator=torch.Generator().manual_seed(0))
+        rows = _rows(before, chosen := chosen[:_SIZE].clone())
+        return cls(chosen, rows, rows)
+
+    def then(self, after: Tensor) -> "Sample":
+        return self._replace(after=_rows(after, self.nodes))
 
     def maps(self) -> tuple[Tensor, Tensor]:
         """Two (s, 2) maps within [−1, 1], the second turned to lie over the first."""
         before, after = _principal_plane(self.before), _principal_plane(self.after)
         left, _, right = torch.linalg.svd(after.T @ before)  # orthogonal Procrustes
         return _framed(before), _framed(after @ left @ right)
+
+
+def _rows(z: Tensor, chosen: Tensor) -> Tensor:
+    return nodes.take(z.detach(), chosen).float().cpu()
 
 
 def _principal_plane(z: Tensor) -> Tensor:

@@ -37,6 +37,12 @@ class Report:
     history: tuple[Round, ...]
     seconds: float
     peak_memory: int  # bytes: the process's high-water mark, or torch's on a GPU
+    batch_size: int | None = None  # nodes; None for whole-graph steps
+    ranks: int = 1
+
+    @property
+    def plan(self) -> str:
+        return describe_plan(self.batch_size, self.ranks)
 
     @property
     def headline(self) -> str:
@@ -109,9 +115,15 @@ class Report:
         ]
         title = (
             f"{self.method} on {self.nodes:,} nodes and {self.edges:,} edges: "
-            f"{self.seconds:.1f} s, {self.peak_memory / 2**20:,.0f} MiB at peak ({self.device})"
+            f"{self.seconds:.1f} s, {self.peak_memory / 2**20:,.0f} MiB at peak "
+            f"({self.device}, {self.plan})"
         )
         return "\n  ".join([title, *filter(None, lines)])
+
+
+def describe_plan(batch_size: int | None, ranks: int) -> str:
+    steps = "whole-graph steps" if batch_size is None else f"mini-batches of {batch_size:,} nodes"
+    return steps if ranks == 1 else f"{steps} on {ranks} ranks"
 
 
 def _known(cls: Any, values: Mapping[str, Any]) -> dict[str, Any]:

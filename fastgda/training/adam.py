@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
+from fastgda.scale import ranks
+
 
 class Adam:
     def __init__(self, parameters: Sequence[Tensor], rate: float, weight_decay: float = 0) -> None:
@@ -15,11 +17,11 @@ class Adam:
         self.steps = [p.new_zeros((), dtype=torch.float32) for p in parameters]
 
     def minimise(self, loss: Tensor) -> None:
-        """Take one step down `loss`. Parameters that it does not depend on stay as they are."""
+        """Take one step down the sum of each rank's `loss`. Parameters that it lacks stay put."""
         gradients = torch.autograd.grad(loss, self.parameters, allow_unused=True)
         columns = self.parameters, gradients, self.means, self.squares, self.steps
         used = [
-            (_as_stored(p, p.detach()), _as_stored(p, gradient).contiguous(), *state)
+            (_as_stored(p, p.detach()), ranks.total(_as_stored(p, gradient).contiguous()), *state)
             for p, gradient, *state in zip(*columns, strict=True)
             if gradient is not None
         ]

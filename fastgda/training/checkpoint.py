@@ -1,7 +1,8 @@
 """Checkpoints: a folder with one file for each stage of training, replaced in one step.
 
 A resumed job runs its method again from the top. Each stage takes up its saved state, and so
-repeats none of the rounds that were done.
+repeats none of the rounds that were done. Ranks each have their own files, and resume from the
+latest round that all of them saved.
 """
 
 import hashlib
@@ -22,10 +23,13 @@ from torch import Tensor, nn
 import fastgda
 from fastgda.graph.graph import Graph
 from fastgda.io.atomic import atomic_write
-from fastgda.io.tensors import read_metadata, read_tensors, write_tensors
-from fastgda.training.state import State, copy_into
+from fastgda.io.tensors import read_into, read_metadata, write_tensors
+from fastgda.scale import ranks
+from fastgda.training.state import State
 
 _log = logging.getLogger("fastgda")
+
+_PREFIX, _SUFFIX, _RANKS = "fastgda-stage-", ".safetensors", "number of ranks"
 
 Figures = dict[str, float]
 
@@ -44,67 +48,91 @@ class Checkpoint:
     every: float = 60.0
     keep: bool = False
     _job: dict[str, str] = field(default_factory=dict, init=False, repr=False)
+    _rank: str = field(default="", init=False, repr=False)  # in the names of its files
     _saved_at: float = field(default=0.0, init=False, repr=False)
 
     def open(self, **parts: Iterable[object]) -> None:
         """Begin the job that `parts` define, and refuse the files of any other."""
-        if self._path.exists() and not self._path.is_dir():
-            raise FileExistsError(f"{self.folder} is a file; a checkpoint needs a folder")
-        self._job = {name: _digest(values) for name, values in parts.items()}
-        self._job["fastgda version"] = fastgda.__version__
+        self._job = {name: digest(values) for name, values in parts.items()}
+        self._job |= {"fastgda version": fastgda.__version__, _RANKS: str(ranks.count())}
         self._saved_at = time.monotonic()
-        for file in self._path.glob(self._file("*").name):
-            try:
-                job = json.loads(read_metadata(file)["job"])
-            except (ValueError, KeyError):
-                raise ValueError(f"{file} is damaged; delete it to redo that stage") from None
-            if changed := [name for name in self._job if job.get(name) != self._job[name]]:
-                raise ValueError(
-                    f"{self.folder} is the checkpoint of another job, which differs in its "
-                    f"{' and '.join(changed)}; delete it, or choose another checkpoint"
-                )
+        self._rank = f"-rank-{ranks.own()}-round-" if ranks.count() > 1 else ""
+        with ranks.failing_together():
+            if self._path.exists() and not self._path.is_dir():
+                raise FileExistsError(f"{self.folder} is a file; a checkpoint needs a folder")
+            for file in self._path.glob(f"{_PREFIX}*{_SUFFIX}"):
+                self._check(file)
 
     def restore(self, stage: int | str, state: State) -> list[Figures]:
         """Fill `state` if this stage was saved, and return the figures of its rounds so far."""
-        if not self.has(stage):
+        files = {_rounds(file): file for file in self._files(stage)}
+        if not (common := set.intersection(*ranks.values(set(files)))):
             return []
-        copy_into(state, read_tensors(file := self._file(stage)))
+        read_into(file := files[max(common)], state)
         done = json.loads(read_metadata(file)["figures"])
         _log.info("Resuming from %s, after round %d", file, len(done))
         return done
 
     def save(self, stage: int | str, state: Mapping[str, Tensor], done: list[Figures]) -> None:
-        with atomic_write(self._file(stage), overwrite=True) as staged:
+        file = self._path / self._name(stage, len(done))
+        with atomic_write(file, overwrite=True) as staged:
             write_tensors(
                 staged, state, {"job": json.dumps(self._job), "figures": json.dumps(done)}
             )
+        ranks.wait()  # until every rank has this round, the last one must stay
+        for older in {*self._files(stage)} - {file}:
+            older.unlink()
         self._saved_at = time.monotonic()
 
     def has(self, stage: int | str) -> bool:
-        return self._file(stage).exists()
+        return any(self._path.glob(f"{_PREFIX}{stage}[.-]*"))
 
     def is_due(self) -> bool:
-        return time.monotonic() - self._saved_at >= self.every
+        return ranks.on_any(time.monotonic() - self._saved_at >= self.every)
 
     def remove(self) -> None:
         """Delete the checkpoint's files, and its folder if nothing else is in it."""
-        for scratch in self._path.glob(f".{self._file('*').name}.*"):  # left by a kill
-            shutil.rmtree(scratch)
-        for file in sorted(self._path.glob(self._file("*").name)):
-            file.unlink()
+        ranks.wait()
+        for scratch in self._path.glob(f".{_PREFIX}*{_SUFFIX}.*"):  # left by a kill
+            shutil.rmtree(scratch, ignore_errors=True)
+        for file in sorted(self._path.glob(f"{_PREFIX}*{_SUFFIX}")):
+            file.unlink(missing_ok=True)
         with suppress(OSError):
             self._path.rmdir()
+
+    def _check(self, file: Path) -> None:
+        """Another rank's file is of another share, so only the number of ranks must agree."""
+        try:
+            job = json.loads(read_metadata(file)["job"])
+        except (ValueError, KeyError):
+            raise ValueError(f"{file} is damaged; delete it to redo that stage") from None
+        job = {_RANKS: "1"} | job
+        is_own = job[_RANKS] == self._job[_RANKS] and self._rank in file.name
+        compared = [*self._job] if is_own else [_RANKS]
+        if changed := [name for name in compared if job.get(name) != self._job[name]]:
+            raise ValueError(
+                f"{self.folder} is the checkpoint of another job, which differs in its "
+                f"{' and '.join(changed)}; delete it, or choose another checkpoint"
+            )
+
+    def _files(self, stage: int | str) -> list[Path]:
+        """This rank's."""
+        return [*self._path.glob(self._name(stage, "*"))]
+
+    def _name(self, stage: int | str, rounds: int | str) -> str:
+        return f"{_PREFIX}{stage}{self._rank}{rounds if self._rank else ''}{_SUFFIX}"
 
     @property
     def _path(self) -> Path:
         return Path(self.folder).expanduser()
 
-    def _file(self, stage: int | str) -> Path:
-        return self._path / f"fastgda-stage-{stage}.safetensors"
+
+def _rounds(file: Path) -> int:
+    return len(json.loads(read_metadata(file)["figures"]))
 
 
-def _digest(values: Iterable[object]) -> str:
-    digest = hashlib.sha256()
+def digest(values: Iterable[object]) -> str:
+    hashed = hashlib.sha256()
 
     def add(value: Any) -> None:
         parts: list[Any] = []
@@ -116,13 +144,13 @@ def _digest(values: Iterable[object]) -> str:
         elif isinstance(value, Tensor) and value.is_sparse:
             parts = [value.shape, *(entries := value.coalesce()).indices(), entries.values()]
         elif isinstance(value, Tensor):
-            digest.update(value.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+            hashed.update(value.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
             parts = [value.shape, value.dtype]
         else:
-            digest.update(repr(value).encode() + b"\0")
+            hashed.update(repr(value).encode() + b"\0")
         for part in parts:
             add(part)
 
     for value in values:
         add(value)
-    return digest.hexdigest()
+    return hashed.hexdigest()

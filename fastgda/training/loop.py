@@ -1,6 +1,7 @@
 """The one loop under every trainer: seeds, progress, stopping, checkpoints and callbacks."""
 
 import hashlib
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
+from fastgda.scale import batches, ranks
 from fastgda.training.checkpoint import Checkpoint
 from fastgda.training.progress import progress
 from fastgda.training.signals import deferred_signals
@@ -92,20 +94,25 @@ class Run:
         saved = len(done)
         with (
             deferred_signals(checkpoint is not None) as signals,
-            progress(stage, rounds, self.progress) as show,
+            progress(stage, rounds, self.progress if ranks.own() == 0 else False) as show,
         ):
-            while len(done) < rounds and not signals and not trainer.should_stop():
+            while (
+                len(done) < rounds and not ranks.on_any(bool(signals)) and not trainer.should_stop()
+            ):
                 self.reseed(stage, index := len(done))
                 done.append({name: float(value) for name, value in trainer.step(index).items()})
                 self.history.append(Round(stage, len(done), rounds, done[-1]))
                 show(len(done), done[-1])
                 if self.callback is not None:
-                    self.callback(self.history[-1])
+                    with batches.undivided():
+                        self.callback(self.history[-1])
                 if checkpoint and checkpoint.is_due():
                     checkpoint.save(place, trainer.state(), done)
                     saved = len(done)
             if checkpoint and len(done) > saved:
                 checkpoint.save(place, trainer.state(), done)
+            if checkpoint:  # a signal to one rank stops all
+                signals += [number for others in ranks.values(signals) for number in others]
         self.reseed(stage, "end")
 
 
@@ -120,4 +127,6 @@ def choose_device(device: torch.device | str | None, *tensors: object) -> torch.
         raise ValueError(f"device must be like 'cpu', 'cuda' or 'cuda:1', not {device!r}") from None
     if device.type == "cuda" and not torch.cuda.is_available():
         raise ValueError(f"device={str(device)!r} was asked for, but torch finds no CUDA device")
+    if device == torch.device("cuda") and ranks.on_this_machine() > 1:
+        return torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
     return device

@@ -8,7 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.data import Data
 
-from fastgda.graph.graph import Graph, as_graph
+from fastgda.graph.checks import as_graph
+from fastgda.graph.graph import Graph
 from fastgda.io.names import listed
 from fastgda.io.schema import Schema
 from fastgda.models.backbones import Backbone
@@ -16,7 +17,7 @@ from fastgda.models.network import Network
 from fastgda.training.adam import Adam
 from fastgda.training.checkpoint import Checkpoint
 from fastgda.training.loop import Round, Run, choose_device
-from fastgda.training.memory import require_memory
+from fastgda.training.plan import require_memory
 from fastgda.training.state import State, copy_into, prefixed, snapshot
 
 _HELD_OUT = 10  # one label in this many, of each class
@@ -70,7 +71,7 @@ def pretrain(
         model = Backbone(backbone, graph.x.shape[1], classes, hidden, layers, dropout)
         model.fit_scale(graph)
         network = Network(model, graph)
-        require_memory("pretrain", network, graph, limit=memory_limit)
+        require_memory("pretrain", network, graph, memory_limit)
         optimiser = Adam(network.parameters(), learning_rate, weight_decay)
         trainer = _Supervised(network, graph, labels, optimiser, patience)
         settings = [model.config, epochs, patience, learning_rate, weight_decay]
@@ -83,7 +84,7 @@ def pretrain(
 
 
 def checked_labels(source: Data, graph: Graph) -> Tensor:
-    """The (n,) int64 labels of a source graph, on its device."""
+    """The (n,) int64 labels of a source graph, on the device of its features."""
     if source.y is None:
         raise ValueError("the source graph has no labels y")
     y = torch.as_tensor(source.y)

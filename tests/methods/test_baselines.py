@@ -5,7 +5,7 @@ from scipy.stats import entropy
 from torch_geometric.data import Data
 
 import fastgda
-from fastgda.graph.graph import as_graph
+from fastgda.graph.checks import as_graph
 from fastgda.methods.baselines.shot import clustered_labels
 from fastgda.methods.baselines.soga import role_pairs
 from fastgda.methods.signals import mutual_information

@@ -6,7 +6,7 @@ from torch_geometric.data import Data
 from torch_geometric.utils import to_dense_adj
 
 from fastgda import GraphCTA
-from fastgda.graph.graph import as_graph
+from fastgda.graph.checks import as_graph
 from fastgda.methods.base import Problem
 from fastgda.methods.graphcta.losses import Banks, graph_loss, model_loss
 from fastgda.methods.graphcta.trainer import Alternation

@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 import torch
 
-from fastgda.graph.graph import as_graph
+from fastgda.graph.checks import as_graph
 from fastgda.methods.perturbation import EdgeFlips
 from tests.examples import messy_graph
 

@@ -6,7 +6,8 @@ import pytest
 import torch
 import torch_geometric.nn as pyg
 
-from fastgda.graph.graph import Graph, as_graph
+from fastgda.graph.checks import as_graph
+from fastgda.graph.graph import Graph
 from fastgda.models.backbones import LAYERS, Backbone
 from fastgda.models.network import Network, working_type
 from tests.examples import CLASSES, MODELS, STANDARD, WIDTH, messy_graph
@@ -72,7 +73,7 @@ def test_the_gradient_of_the_mask(name):
 def test_sparse_features_are_never_built(name):
     network, graph = bind(MODELS[name](), density=0.05)
     assert network(graph).embedding.shape == (graph.num_nodes, 16)
-    assert graph.features.is_thin and not graph.features.was_built
+    assert graph.features.whole.is_thin and not graph.features.whole.was_built
 
 
 def test_the_embedding_can_be_named():

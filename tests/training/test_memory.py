@@ -7,7 +7,7 @@ from torch.profiler import ProfilerActivity, profile
 from torch_geometric.data import Data
 
 import fastgda
-from fastgda.graph.graph import as_graph
+from fastgda.graph.checks import as_graph
 from fastgda.methods.registry import METHODS
 from fastgda.models.backbones import Backbone
 from fastgda.models.network import Network

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from fastgda.scale import nodes, ranks
+
 _FLOOR = 1e-3  # on variances of standardised scores, and on the size of a cluster
 
 
@@ -34,11 +36,11 @@ def identity(scores: Tensor) -> Tensor:
 
 def share_bias(logits: Tensor, shares: Tensor) -> Tensor:
     """A bias with which softmax(logits + bias) has about the given mean (Sinkhorn's iteration)."""
-    start = shares.log() - logits.mean(0)
+    start, count = shares.log() - nodes.mean(logits), ranks.size(logits)
     odds = (logits + start).T.contiguous().softmax(0).clamp_(min=1e-20)
     factor = torch.ones_like(shares)
     for _ in range(15):
-        factor = shares * len(logits) / (odds @ (factor @ odds).reciprocal_())
+        factor = shares * count / ranks.total(odds @ (factor @ odds).reciprocal_())
     return start + factor.log()
 
 
@@ -46,7 +48,8 @@ def exact_share_bias(logits: Tensor, shares: Tensor) -> Tensor:
     """The same to a thousandth of each share, which takes longer the surer the model is."""
     bias = torch.zeros_like(shares)
     for _ in range(1000):
-        step = (shares / (logits + bias).softmax(1).mean(0).clamp(min=1e-12)).log()
+        found = nodes.mean(logits, lambda rows: rows.add(bias).softmax(1))  # noqa: B023
+        step = (shares / found.clamp(min=1e-12)).log()
         if step.abs().max() < 1e-3:
             break
         bias += step
@@ -74,11 +77,12 @@ def separation(z: Tensor, labels: Tensor) -> float:
 
 
 def _total(z: Tensor) -> Tensor:
-    return z.T @ z / len(z) + _FLOOR * identity(z)
+    return ranks.total(z.T @ z) / ranks.size(z) + _FLOOR * identity(z)
 
 
 def _moments(z: Tensor, total: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Each class's size and mean, and the covariance within classes. `labels` is (C, n)."""
-    sizes = labels.sum(1) + _FLOOR
-    means = labels @ z / sizes[:, None]
-    return sizes, means, total - (means.T * sizes) @ means / len(z)
+    sums = ranks.total(torch.cat([labels @ z, labels.sum(1, True)], 1))
+    sizes = sums[:, -1] + _FLOOR
+    means = sums[:, :-1] / sizes[:, None]
+    return sizes, means, total - (means.T * sizes) @ means / sums[:, -1].sum()

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from fastgda.graph.adjacency import Adjacency
 from fastgda.graph.neighbours import Neighbours
 from fastgda.methods import signals
 from fastgda.methods.auto.correction import (
@@ -25,10 +24,12 @@ from fastgda.methods.auto.self_training import PENALTY, SelfTraining
 from fastgda.methods.base import Decision, Problem
 from fastgda.methods.signals import spread, standard
 from fastgda.models.backbones import Backbone
+from fastgda.scale import nodes
 from fastgda.training.loop import Run
 
 _NODES_PER_CLASS = 10  # fewer than this support no estimate
 _HALF_TRUST_NODES = 300
+_SAMPLED_NODES = 1 << 18  # from which scales, thresholds and clusters are estimated
 _LIGHT = 0.6  # the restart of the lightest smoothing
 _UNSURE = 0.2  # nats in a prediction, below which it cannot teach
 _SHIFTED = 1e-3  # the mean square change of the feature means, in variances
@@ -41,7 +42,8 @@ class Trial(NamedTuple):
     trainer: SelfTraining
     matrix: Tensor
     bias: Tensor
-    clustered: Tensor  # standard(trainer.scores) @ matrix + bias
+    clustered: Tensor  # standard(scores) @ matrix + bias, for the sampled nodes
+    taught: Tensor  # the logits of their pseudo-labels
     likelihood: float
 
 
@@ -49,7 +51,9 @@ class Search:
     def __init__(self, problem: Problem, run: Run, rounds: int, restart: float | None) -> None:
         self.problem, self.run, self.rounds, self.given_restart = problem, run, rounds, restart
         self.graph, self.logits = problem.graph, problem.before.logits
-        self.nodes, self.classes = self.logits.shape
+        self.nodes, self.classes = self.graph.total_nodes, self.logits.shape[1]
+        self.sample = nodes.own_sample(len(self.logits), _SAMPLED_NODES, self.logits.device)
+        self.sampled = self.logits[self.sample]
         # What few nodes show is partly chance, so the unadapted model keeps a share of the say.
         self.trust = self.nodes**2 / (self.nodes**2 + _HALF_TRUST_NODES**2)
         self.decisions: list[Decision] = []
@@ -68,8 +72,9 @@ class Search:
             )
             return None
         restart, given = self._choose_restart(), self.problem.class_shares
-        predicted = self.logits.softmax(1).mean(0).clamp(min=1e-6)
-        information = float(signals.mutual_information(signals.centred(self.logits)))
+        predicted = signals.mean_probabilities(self.logits).clamp(min=1e-6)
+        centred = signals.centring(self.sampled)(self.sampled)
+        information = float(signals.mutual_information(centred))
         if information < _UNSURE and predicted.max() < 3 * predicted.min():
             reason = "The model is too unsure to teach itself, so its scores were only denoised."
             self._say("self-training", False, reason, information=information)
@@ -77,12 +82,13 @@ class Search:
         if given is None:
             return self._self_train(restart, predicted)
         self._say("self-training", True, "A linear model learned from the smoothed predictions.")
-        trainer = self._trial("self-training", restart, given, 0).trainer
+        smoothed = self.neighbours.smooth(self.logits, restart)
+        trainer = self._trial("self-training", smoothed, restart, given, 0).trainer
         return self._given_shares(trainer.correction(), given)
 
     def scores(self, correction: Correction) -> Tensor:
-        scores = self.ridge.predict(correction.weight) + self.logits @ correction.mix
-        return self.neighbours.smooth(scores, correction.restart) + correction.bias
+        scores = self.ridge.predict(correction.weight).addmm_(self.logits, correction.mix)
+        return self.neighbours.smooth(scores, correction.restart).add_(correction.bias)
 
     @cached_property
     def ridge(self) -> Ridge:
@@ -95,19 +101,10 @@ class Search:
     @cached_property
     def own_logits(self) -> Tensor:
         """What the model makes of each node alone: with a loop, if it cannot do without edges."""
-        graph = self.graph
-        loops = torch.arange(self.nodes, device=graph.x.device).repeat(2, 1)
-        for edge_index in loops[:, :0], loops:
-            weight = (
-                None if graph.edge_weight is None else self.logits.new_ones(edge_index.shape[1])
-            )
-            edges = Adjacency(edge_index, weight, self.nodes, graph.x.dtype)
+        for loops in False, True:
             with suppress(RuntimeError, IndexError, ValueError):
-                if (
-                    (logits := self.problem.network.run(graph.features, edges).logits)
-                    .isfinite()
-                    .all()
-                ):
+                logits = self.problem.network.logits_alone(self.graph, loops)
+                if signals.are_finite(logits):
                     return logits
         self.problem.network.note("The model cannot score nodes alone, so nothing is smoothed.")
         return torch.zeros_like(self.logits)
@@ -147,7 +144,8 @@ class Search:
             "classes made even. If they are not, pass class_shares."
         )
         self._say("class shares", True, reason)
-        return self._hold(correction, torch.full_like(correction.bias, 1 / self.classes))
+        even = torch.full_like(correction.bias, 1 / self.classes)
+        return self._hold(correction, self.scores(correction), even)
 
     def _self_train(self, restart: float, shares: Tensor) -> Correction | None:
         answers = signals.answer_shares(self.logits)
@@ -160,12 +158,13 @@ class Search:
         else:
             # The mean prediction is part true shares and part bias, so try both readings.
             doubt = 0.6 * self.nodes / (self.nodes + 1000)
-        trials = [self._trial("self-training", restart, shares, 0)]
+        start = self.neighbours.smooth(self.logits, restart), restart, shares
+        trials = [self._trial("self-training", *start, 0)]
         if doubt:
-            trials.append(self._trial("self-training, shares doubted", restart, shares, doubt))
+            trials.append(self._trial("self-training, shares doubted", *start, doubt))
         best = max(trials, key=lambda trial: trial.likelihood)
         clarity = signals.clarity(best.clustered)
-        agreement = signals.kappa(best.clustered, best.trainer.teacher())
+        agreement = signals.kappa(best.clustered, best.taught)
         if clarity < _CLEAR or agreement < _FAITHFUL:
             reason = "Its scores do not cluster by class, so nothing confirms a gain."
             self._say("self-training", False, reason, clarity=clarity, kappa=agreement)
@@ -176,37 +175,46 @@ class Search:
         reading = "real" if best is trials[0] else "partly bias"
         reason = f"The model's uneven shares look {reading}, and the clusters set the thresholds."
         self._say("class shares", True, reason, **scores)
-        held = self._hold(trials[0].trainer.correction(), shares)
+        first_trainer = trials[0].trainer
+        held = self._hold(first_trainer.correction(), first_trainer.scores, shares)
         return held.towards(self._by_clusters(best), clarity)
 
-    def _trial(self, stage: str, restart: float, shares: Tensor, doubt: float) -> Trial:
-        trainer = SelfTraining(self.logits, self.ridge, self.neighbours, restart, shares, doubt)
+    def _trial(
+        self, stage: str, smoothed: Tensor, restart: float, shares: Tensor, doubt: float
+    ) -> Trial:
+        trainer = SelfTraining(
+            smoothed, self.ridge, self.neighbours, restart, shares, doubt, self.sample
+        )
         self.run.train(stage, trainer, self.rounds)
-        z = standard(trainer.scores)
-        matrix, bias = clusters(z, trainer.teacher().softmax(1))
+        scores = trainer.scores[self.sample]
+        z, taught = standard(scores), trainer.teacher()(scores)
+        matrix, bias = clusters(z, taught.softmax(1))
         clustered = z @ matrix + bias
         # How well the classes explain the new scores and the model's own, less what they cost.
         labels = clustered.softmax(1)
-        explained = separation(z, labels) + separation(standard(self.logits), labels)
+        explained = separation(z, labels) + separation(standard(self.sampled), labels)
         likelihood = explained - float(signals.mutual_information(clustered))
-        return Trial(trainer, matrix, bias, clustered, likelihood)
+        return Trial(trainer, matrix, bias, clustered, taught, likelihood)
 
     def _by_clusters(self, trial: Trial) -> Correction:
         """standard(s) = (s − mean) @ (I − 1/C) / spread(s), so the clusters' logits are linear."""
-        scores, scale = trial.trainer.scores, spread(self.logits) / spread(trial.clustered)
+        scores = trial.trainer.scores[self.sample]
+        scale = spread(self.sampled) / spread(trial.clustered)
         matrix = (identity(scores) - 1 / self.classes) @ trial.matrix * (scale / spread(scores))
-        return trial.trainer.correction().then(matrix, scale * trial.bias - scores.mean(0) @ matrix)
+        return trial.trainer.correction().then(
+            matrix, scale * trial.bias - nodes.mean(scores) @ matrix
+        )
 
     def _given_shares(self, correction: Correction, shares: Tensor) -> Correction:
         self._say("class shares", True, "The mean probabilities were set to the shares given.")
-        held = self._hold(correction, shares)
+        held = self._hold(correction, self.scores(correction), shares)
         blended = self.logits.lerp(self.scores(held), self.trust)
         return held._replace(bias=held.bias + exact_share_bias(blended, shares) / self.trust)
 
-    def _hold(self, correction: Correction, shares: Tensor) -> Correction:
-        """Rescale to the model's own confidence, and shift to the given mean probabilities."""
-        scores = self.scores(correction)
-        scale = spread(self.logits) / spread(scores)
+    def _hold(self, correction: Correction, scores: Tensor, shares: Tensor) -> Correction:
+        """Rescale its scores to the model's confidence, and shift them to these probabilities."""
+        scores = scores[self.sample]
+        scale = spread(self.sampled) / spread(scores)
         return correction.then(scale * identity(scores), share_bias(scale * scores, shares))
 
     def _feature_shift(self) -> float | None:

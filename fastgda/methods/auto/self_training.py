@@ -1,12 +1,15 @@
 """Smoothed predictions teach a linear model of the target's features, which teaches the next."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
 from fastgda.graph.neighbours import Neighbours
 from fastgda.methods.auto.correction import Correction, identity, share_bias
 from fastgda.methods.auto.ridge import Ridge
-from fastgda.methods.signals import spread, standard
+from fastgda.methods.signals import mean_probabilities, spread, standard, standardising
+from fastgda.scale import nodes, ranks
 from fastgda.training.state import State
 
 PENALTY = 3.0
@@ -21,32 +24,37 @@ class SelfTraining:
 
     def __init__(
         self,
-        logits: Tensor,
+        smoothed: Tensor,
         ridge: Ridge,
         neighbours: Neighbours,
         restart: float,
         shares: Tensor,
         doubt: float,
+        sample: Tensor | slice,
     ) -> None:
+        """`smoothed` are the model's logits after smoothing. Statistics come from `sample`."""
         self.ridge, self.neighbours, self.restart = ridge, neighbours, restart
-        self.shares, self.doubt = shares, doubt
+        self.shares, self.doubt, self.sample = shares, doubt, sample
         # The model stays in as an anchor. It weighs more where little smoothing brings back what
         # it had read from the edges, and where few nodes teach the linear model.
-        smoothed = neighbours.smooth(logits, restart)
-        self.anchor_scale = (0.3 + 0.7 * restart + 200 / len(logits)) / spread(smoothed)
-        self.anchor = self.anchor_scale * smoothed
-        self.scores = self.anchor.clone()
-        self.weight = logits.new_zeros(len(ridge.scale), logits.shape[1])
+        self.smoothed, weight = smoothed, 0.3 + 0.7 * restart + 200 / ranks.size(smoothed)
+        self.anchor_scale = weight / spread(smoothed[sample])
+        self.scores = nodes.mapped(self.anchor_scale.mul, smoothed)
+        self.weight = smoothed.new_zeros(len(ridge.scale), smoothed.shape[1])
 
     def step(self, index: int) -> dict[str, Tensor]:
-        labels = self.teacher().softmax(1)
+        teacher = self.teacher()
+        labels = nodes.mapped(lambda rows: teacher(rows).softmax(1), self.scores)
         # Dividing by the root of its share gives a small class the same noise as a large one.
-        weight = self.ridge.solve(labels, PENALTY) / labels.mean(0).clamp(min=1e-12).sqrt()
+        noise = nodes.mean(labels).clamp(min=1e-12).sqrt()
+        weight = self.ridge.solve(labels, PENALTY) / noise
+        del labels
         learned = self.neighbours.smooth(self.ridge.predict(weight), self.restart)
-        scale, previous = 1 / spread(learned).clamp(min=1e-6), standard(self.scores)
+        scale = 1 / spread(learned[self.sample]).clamp(min=1e-6)
+        previous = standard(self.scores[self.sample])
         self.weight.copy_(scale * weight)
-        self.scores.copy_(scale * learned + self.anchor)
-        return {"change_in_scores": (standard(self.scores) - previous).std()}
+        torch.addcmul(learned.mul_(scale), self.smoothed, self.anchor_scale, out=self.scores)
+        return {"change_in_scores": spread(standard(self.scores[self.sample]) - previous)}
 
     def state(self) -> State:
         return {"weight": self.weight, "scores": self.scores}
@@ -54,11 +62,14 @@ class SelfTraining:
     def should_stop(self) -> bool:
         return False
 
-    def teacher(self) -> Tensor:
-        """The logits of the pseudo-labels. The cap on shares keeps a rare class rare."""
-        sharp = _SHARPNESS * standard(self.scores)
-        wanted = self.shares.lerp(sharp.softmax(1).mean(0), self.doubt).minimum(2 * self.shares)
-        return sharp + share_bias(sharp, wanted / wanted.sum())
+    def teacher(self) -> Callable[[Tensor], Tensor]:
+        """From rows of `scores` to the logits of their pseudo-labels."""
+        standardise = standardising(scores := self.scores[self.sample])
+        sharp = _SHARPNESS * standardise(scores)
+        wanted = self.shares.lerp(mean_probabilities(sharp), self.doubt)
+        wanted = wanted.minimum(2 * self.shares)  # which keeps a rare class rare
+        bias = share_bias(sharp, wanted / wanted.sum())
+        return lambda rows: torch.add(bias, standardise(rows), alpha=_SHARPNESS)
 
     def correction(self) -> Correction:
         """The one that gives `scores`."""

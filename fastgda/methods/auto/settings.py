@@ -23,6 +23,7 @@ class Auto(Method):
     """
 
     name = "auto"
+    reads_embedding = False
 
     rounds: int = 6
     restart: float | None = None
@@ -33,6 +34,10 @@ class Auto(Method):
         self._require(
             "None or in (0, 1]", {"restart": self.restart is None or 0 < self.restart <= 1}
         )
+
+    @property
+    def is_divisible(self) -> bool:
+        return True
 
     @torch.no_grad()
     def adapt(self, problem: Problem, run: Run) -> Outcome:
@@ -46,5 +51,5 @@ class Auto(Method):
         copy_into(
             dict(model.named_buffers(recurse=False)), {"weight": weight, "mix": mix, "bias": bias}
         )
-        after = Output(embedding, logits.lerp(search.scores(correction), search.trust))
+        after = Output(embedding, search.scores(correction).lerp_(logits, 1 - search.trust))
         return Outcome(model.eval(), after, decisions=tuple(search.decisions))

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from fastgda.graph.adjacency import Adjacency
-from fastgda.graph.features import LazyMatrix, reordered
+from fastgda.graph.features import Features, reordered
 from fastgda.methods.base import Method, Outcome, Problem
 from fastgda.methods.baselines.tuning import Steps
 from fastgda.methods.variables import Variables
@@ -37,11 +37,11 @@ class GTrans(Method):
         variables.free_features()
         variables.free_edges(graph.edge_index.new_empty(graph.num_nodes, 0), self.budget)
 
-        def loss(x: LazyMatrix, edges: Adjacency) -> Tensor:
+        def loss(x: Features, edges: Adjacency) -> Tensor:
             fewer = edges
             if edges.mask is not None:
                 fewer = edges.masked(edges.mask * (torch.rand_like(edges.mask) >= self.dropped))
-            shuffled = reordered(x, torch.randperm(len(x), device=x.device))
+            shuffled = reordered(x.whole, torch.randperm(graph.num_nodes, device=graph.device))
             views = (x, edges), (x, fewer), (shuffled, edges)
             z, positive, negative = (unit_rows(network.run(*view).embedding) for view in views)
             return (z * (negative - positive)).sum(1).mean()

@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from fastgda.scale import batches, nodes, ranks
 from fastgda.training.adam import Adam
 from fastgda.training.state import State
 
@@ -15,11 +16,12 @@ _MEASURED = 2000  # samples of each domain
 class Adversary:
     """A discriminator that is trained to tell source embeddings from the target's."""
 
-    def __init__(self, like: Tensor) -> None:
-        layers = nn.Linear(like.shape[1], _HIDDEN), nn.ReLU(), nn.Linear(_HIDDEN, 1)
+    def __init__(self, width: int, like: Tensor) -> None:
+        layers = nn.Linear(width, _HIDDEN), nn.ReLU(), nn.Linear(_HIDDEN, 1)
         self.layers = nn.Sequential(*layers).to(like)
         self.optimiser = Adam(list(self.layers.parameters()), _RATE)
 
+    @batches.undivided()  # every rank has the same sample
     def loss(self, source: Tensor, target: Tensor) -> Tensor:
         """Train the discriminator a little, and return its cross-entropy against even odds.
 
@@ -43,7 +45,9 @@ def proxy_a_distance(source: Tensor, target: Tensor) -> float:
     """
     generator = torch.Generator().manual_seed(0)  # the same samples before and after
     halves = [
-        z[torch.randperm(len(z), generator=generator)[:_MEASURED]].double().tensor_split(2)
+        nodes.take(z, torch.randperm(ranks.size(z), generator=generator)[:_MEASURED])
+        .double()
+        .tensor_split(2)
         for z in (source, target)
     ]
     (first, first_held), (second, second_held) = halves

@@ -21,7 +21,7 @@ def judge(source: Tensor, labels: Tensor, target: Domain) -> tuple[float, Decisi
     means, precision, dimensions = gaussian_classes(source, labels)
     offsets = means - means.mean(0)
     separation = float((offsets @ precision * offsets).sum(1).mean())
-    noise = dimensions * (len(means) - 1) / len(target.scores)
+    noise = dimensions * (len(means) - 1) / target.graph.total_nodes
     if target.trust >= _TEACHING_TRUST:
         kept, reason = 1.0, "The edges mostly join samples of one class, so they can teach."
     elif separation >= _OVERLAP + noise:

@@ -1,15 +1,17 @@
 """The two domains as the graph-aware loss sees them: structure scores on a graph."""
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fastgda.graph.graph import Graph
+from fastgda.graph.graph import Graph, with_edges
 from fastgda.graph.nearest import nearest_pairs
 from fastgda.methods.gmmda.analyser import standardised
-from fastgda_kernels.spmm import aggregate
+from fastgda.methods.gmmda.samples import sample_of
+from fastgda.scale import batches, nodes, ranks
 
 if TYPE_CHECKING:
     from fastgda.methods.gmmda.settings import GMMDA
@@ -28,11 +30,12 @@ class Domain:
         self.graph, self.trust = graph, trust
         edges, weight = graph.adjacency, graph.edge_weight
         if weight is not None:
-            weight = weight / weight.mean().clamp(min=1e-30)
-        entries, rows = edges.summing(weight, loop=1.0), edges.pattern.rows
-        self._walk = entries / rows.spread(rows.sum(entries[:, None]))[:, 0]
+            weight = weight / nodes.mean(weight).clamp(min=1e-30)
+        self._walk = edges.walking(edges.summing(weight, loop=1.0))
         for _ in range(hops if trust else 0):
-            scores = scores.lerp(self._average(scores), trust)
+            scores = batches.by_rows(
+                partial(torch.lerp, weight=trust), scores, self._average(scores)
+            )
         self.scores = scores
 
     def diffuse(self, logits: Tensor, spread: float) -> Tensor:
@@ -41,67 +44,68 @@ class Domain:
             return logits
         logits = logits.log_softmax(1).clamp(min=-20)
         logits = logits - logits.mean(1, True)
-        mean = logits.mean(0)
+        mean = nodes.mean(logits)
         smooth = own = logits - mean
         for _ in range(_DIFFUSION_STEPS):
             smooth = own.lerp(self._average(smooth), spread)
-        smooth = smooth - smooth.mean(0)
-        return mean + smooth * (own.norm() / smooth.norm().clamp(min=1e-20))
+        smooth = smooth - nodes.mean(smooth)
+        return mean + smooth * (
+            nodes.squares(own).sqrt() / nodes.squares(smooth).sqrt().clamp(min=1e-20)
+        )
 
     def sample_edges(self, count: int) -> Tensor:
         """(2, count). Without edges, a node is joined to itself."""
-        edges = self.graph.edge_index
-        if not self.graph.num_edges:
-            return torch.randint(self.graph.num_nodes, (count,)).to(edges).expand(2, -1)
-        return edges[:, torch.randint(self.graph.num_edges, (count,))]
+        graph = self.graph
+        if not graph.total_edges:
+            return torch.randint(graph.total_nodes, (count,)).to(graph.device).expand(2, -1)
+        return graph.edges_at(torch.randint(graph.total_edges, (count,)))
 
     def mixing(self, classes: Tensor) -> float:
         """The share of the edges that join different classes; 1 without edges."""
-        near, far = classes[_measured_edges(self.graph)]
+        near, far = nodes.take(classes, _measured_edges(self.graph))
         return float((near != far).float().mean().nan_to_num(1))
 
     def _average(self, x: Tensor) -> Tensor:
-        return aggregate(self.graph.adjacency.pattern, self._walk, x)
+        return self.graph.adjacency.aggregate(self._walk, x)
 
 
 def prepare(
     graphs: list[Graph], scores: list[Tensor], classes: Tensor, settings: "GMMDA"
 ) -> tuple[list[Domain], float]:
     """The source and the target, given the source's `classes`, and their `feature_shift`."""
-    shift = feature_shift(scores[0], classes, scores[1])
-    if all(graph.num_edges for graph in graphs):
+    shift = feature_shift(sample_of(scores[0]), sample_of(classes), sample_of(scores[1]))
+    most, hops = 1.0, settings.hops
+    if not all(graph.total_edges for graph in graphs):
+        share = _CLASS_PER_NEIGHBOURS * len(ranks.gather(classes.unique()).unique())
         graphs = [
-            Graph(z, g.edge_index, g.edge_weight) for z, g in zip(scores, graphs, strict=True)
-        ]
-        most, hops = 1.0, settings.hops
-    else:
-        share = _CLASS_PER_NEIGHBOURS * len(classes.unique())
-        graphs = [
-            instance_graph(z, min(settings.neighbours, max(2, round(len(z) / share))))
+            instance_graph(z, min(settings.neighbours, max(2, round(ranks.size(z) / share))))
             for z in scores
         ]
         most, hops = _INSTANCE_TRUST, min(settings.hops, 1)
 
     # The target is centred on its own mean only as far as class shares cannot explain that mean.
-    centre = scores[0].mean(0)
-    both = torch.cat([scores[0] - centre, scores[1] - centre.lerp(scores[1].mean(0), shift)])
-    parts = standardised(both).split([len(z) for z in scores])
+    centre = nodes.mean(scores[0])
+    centres = centre, centre.lerp(nodes.mean(scores[1]), shift)
+    parts = standardised(*map(_moved, scores, centres))
     domains = [
-        Domain(graph, z, most * trust, hops)
-        for graph, z, trust in zip(graphs, parts, _trusts(graphs, classes), strict=True)
+        Domain(graph, parts.pop(0), most * trust, hops)
+        for graph, trust in zip(graphs, _trusts(graphs, scores, classes), strict=True)
     ]
-    size = (sum(float(d.scores.norm()) ** 2 for d in domains) / len(both)) ** 0.5
+    squares = sum(float(nodes.squares(domain.scores)) for domain in domains)
+    size = (squares / sum(graph.total_nodes for graph in graphs)) ** 0.5
     for domain in domains:
-        domain.scores = domain.scores / (size or 1)
+        for (rows,) in batches.views(domain.scores):
+            rows /= size or 1
     return domains, shift
 
 
 def instance_graph(scores: Tensor, neighbours: int) -> Graph:
     """Each sample joined both ways to its nearest others. A mutual pair counts twice."""
-    z = standardised(scores - scores.mean(0))
+    (z,) = standardised(_moved(scores, nodes.mean(scores)))
     edges = nearest_pairs(z, neighbours + 1, exact=False)
     edges = edges if neighbours else edges[:, :0]  # a twin can outrank the sample itself
-    return Graph(scores, torch.cat([edges, edges.flip(0)], 1))
+    both_ways = torch.stack([edges, edges.flip(0)], 2).flatten(1)
+    return with_edges(edges.new_empty(len(scores), 0, dtype=scores.dtype), both_ways)
 
 
 def gaussian_classes(scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, float]:
@@ -129,12 +133,17 @@ def feature_shift(source: Tensor, labels: Tensor, target: Tensor) -> float:
     return float(gap / (1 + gap))
 
 
+def _moved(z: Tensor, centre: Tensor) -> Tensor:
+    return batches.by_rows(lambda rows: rows - centre, z)
+
+
 def _measured_edges(graph: Graph) -> Tensor:
-    edges = graph.edge_index[:, :: max(1, graph.num_edges // _MEASURED_EDGES)]
+    total = graph.total_edges
+    edges = graph.edges_at(torch.arange(0, total, max(1, total // _MEASURED_EDGES)))
     return edges[:, edges[0] != edges[1]]
 
 
-def _trusts(graphs: list[Graph], classes: Tensor) -> list[float]:
+def _trusts(graphs: list[Graph], scores: list[Tensor], classes: Tensor) -> list[float]:
     """From 0 to 1, with the adjusted homophily of the source's `classes`.
 
     The target's is taken to be lower in the measure that its edges join less similar scores.
@@ -142,12 +151,12 @@ def _trusts(graphs: list[Graph], classes: Tensor) -> list[float]:
     edges = [_measured_edges(graph) for graph in graphs]
     if not all(ends.numel() for ends in edges):
         return [0.0, 0.0]
-    near, far = classes[edges[0]]
+    near, far = nodes.take(classes, edges[0])
     chance = (torch.bincount(near) / len(near)).square().sum()
     homophily = ((near == far).float().mean() - chance) / (1 - chance).clamp(min=1e-6)
     source, target = (
-        F.normalize(graph.x - graph.x.mean(0))[ends].prod(0).sum(1).mean()
-        for graph, ends in zip(graphs, edges, strict=True)
+        F.normalize(nodes.take(z, ends) - nodes.mean(z), dim=2).prod(0).sum(1).mean()
+        for z, ends in zip(scores, edges, strict=True)
     )
     values = homophily, homophily * (target / source.clamp(min=1e-3)).clamp(0, 1)
     return [float((value / _FULL_TRUST).clamp(0, 1).square()) for value in values]

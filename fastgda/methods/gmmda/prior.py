@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from fastgda.mixture import GaussianMixture
+from fastgda.scale import batches, nodes, ranks
 from fastgda.training.state import State
 from fastgda_kernels.dense import linear
 
@@ -28,12 +29,17 @@ class Prior:
         """A step of stochastic EM: source latents keep their labels, and the target's draw theirs.
 
         `r` are the target's responsibilities, and `noise` the variance of a latent about its mean.
+        A source latent with a negative label is left out.
         """
-        copies = -(-_LEAST_DRAWS // len(target))
-        strata = (torch.arange(copies)[:, None] + torch.rand(len(r))).to(r) / copies
+        copies, batching = -(-_LEAST_DRAWS // ranks.size(target)), batches.current()
+        strata = (torch.arange(copies)[:, None] + nodes.uniform(len(r), torch.empty(0))).to(
+            r
+        ) / copies
         drawn = (r.cumsum(1)[:, :-1] < strata[..., None]).sum(2).flatten()
         sizes = torch.tensor([len(source), len(drawn)], device=r.device)
         domains = torch.arange(2, device=r.device).repeat_interleave(sizes)
+        labels = torch.cat([labels, drawn])
+        counted = ranks.total(domains[labels >= 0].bincount(minlength=2))
         mixture = GaussianMixture(
             len(self.means),
             covariance_type="tied",
@@ -43,11 +49,13 @@ class Prior:
             weights_init=self.weights.mean(0),
             means_init=self.means,
             precisions_init=self.whitener @ self.whitener.T,
+            chunk_size=batching.rows if batching else None,
+            device=r.device,
         ).fit(
-            torch.cat([source, *[target] * copies]),
-            labels=torch.cat([labels, drawn]),
+            batches.stacked(source, *[target] * copies),
+            labels=labels,
             domains=domains,
-            sample_weight=(self.masses / sizes)[domains],
+            sample_weight=(self.masses / counted)[domains] * (labels >= 0),
         )
         self.means.copy_(mixture.means_)
         self.whitener.copy_(mixture.precisions_cholesky_)
@@ -60,15 +68,16 @@ class Prior:
 
     def evidence(self, target: Tensor, r: Tensor) -> Tensor:
         """Log-densities of the target's latents, each left out of the means that it helped fit."""
-        own = r / (len(r) * (self.masses @ self.weights) / self.masses[1] + 1)
-        logits = self.distances(target) / (1 - own).square() / -2
+        own = r / (ranks.size(r) * (self.masses @ self.weights) / self.masses[1] + 1)
+        logits = nodes.mapped(self.distances, target) / (1 - own).square() / -2
         logits = logits - logits.mean(1, True)
-        return logits / (logits.std() / _LARGEST_SPREAD).clamp(min=1)
+        deviation = (nodes.squares(logits) / (ranks.size(logits) * logits.shape[1] - 1)).sqrt()
+        return logits / (deviation / _LARGEST_SPREAD).clamp(min=1)
 
     def error(self, source: Tensor, labels: Tensor) -> float:
-        """The share of source latents whose likeliest component is not their class."""
-        likeliest = (self.weights[0].log() - self.distances(source) / 2).argmax(1)
-        return float((likeliest != labels).float().mean())
+        """The share of labelled source latents whose likeliest component is not their class."""
+        likeliest = (self.weights[0].log() - nodes.mapped(self.distances, source) / 2).argmax(1)
+        return float(nodes.mean((likeliest != labels)[labels >= 0].float()))
 
     def state(self) -> State:
         return {"means": self.means, "whitener": self.whitener, "weights": self.weights}
@@ -81,6 +90,6 @@ def balanced(logits: Tensor, shares: Tensor, pull: float) -> Tensor:
     """
     bias = torch.zeros_like(shares)
     for _ in range(8):
-        found = (logits + bias).softmax(1).mean(0) + 1e-4
+        found = nodes.mean(logits, lambda rows: (rows + bias).softmax(1)) + 1e-4  # noqa: B023
         bias += (pull * (shares / found).log() - bias) / (1 + pull)
     return (logits + bias).softmax(1)

@@ -6,6 +6,7 @@ from typing import Literal
 from fastgda.methods.base import Method, Outcome, Problem
 from fastgda.methods.gmmda.caution import judge, keeping
 from fastgda.methods.gmmda.finetuning import FineTuning, check_images
+from fastgda.methods.gmmda.samples import sample_of
 from fastgda.methods.gmmda.trainer import Alignment
 from fastgda.training.loop import Run
 
@@ -68,6 +69,10 @@ class GMMDA(Method):
             {"source_weight": self.source_weight + others > 0},
         )
 
+    @property
+    def is_divisible(self) -> bool:
+        return not self.finetune_steps
+
     def adapt(self, problem: Problem, run: Run) -> Outcome:
         if self.finetune_steps:
             check_images(problem)
@@ -84,7 +89,9 @@ class GMMDA(Method):
 
     def _adapt_with_caution(self, trainer: Alignment, run: Run) -> Outcome:
         (source, target), known = trainer.domains, trainer.known
-        kept, decision = judge(source.scores[known], trainer.labels[known], target)
+        kept, decision = judge(
+            sample_of(source.scores, known), sample_of(trainer.labels, known), target
+        )
         if not kept:
             return replace(trainer.outcome(), decisions=(decision,))
         with keeping(kept, trainer.network.parameters()):

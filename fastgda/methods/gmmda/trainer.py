@@ -13,7 +13,9 @@ from fastgda.methods.gmmda.analyser import structure_scores
 from fastgda.methods.gmmda.autoencoder import Autoencoder
 from fastgda.methods.gmmda.domains import prepare
 from fastgda.methods.gmmda.prior import Prior, balanced
+from fastgda.methods.gmmda.samples import sample_of
 from fastgda.models.network import Output
+from fastgda.scale import batches, nodes, ranks
 from fastgda.training.adam import Adam
 from fastgda.training.state import State, prefixed
 
@@ -36,7 +38,7 @@ class Alignment:
         self.settings, self.network = settings, problem.network
         self.graphs = [problem.source.graph, problem.graph]
         self.labels, classes = problem.source.labels.clamp(min=-1), problem.before.logits.shape[1]
-        if (largest := int(self.labels.max())) >= classes:
+        if (largest := max(ranks.values(int(self.labels.max())))) >= classes:
             raise ValueError(f"the source has the label {largest}, but the model {classes} classes")
         if not self.network.parameters():
             raise ValueError("gmmda trains the model, and this one has no parameters")
@@ -52,7 +54,8 @@ class Alignment:
         self.domains, self.shift = prepare(self.graphs, scores, guessed, settings)
         self.mixing = self.domains[0].mixing(guessed)
 
-        counts = self.labels[self.known].bincount(minlength=classes).to(like) + 0.01
+        counts = ranks.total(self.labels[self.known].bincount(minlength=classes))
+        size_ratio, counts = problem.graph.total_nodes / int(counts.sum()), counts.to(like) + 0.01
         self.source_shares = self.shares = counts / counts.sum()
         self.pull = settings.balance * self.shift
         if problem.class_shares is not None:
@@ -60,10 +63,10 @@ class Alignment:
         self.anchor = _opinion(like)
         self.responsibilities = [F.one_hot(guessed, classes).to(like), self._settle(self.anchor)]
 
-        source_scores, embedding = self.domains[0].scores, problem.before.embedding
-        self.autoencoder = Autoencoder(source_scores, self.responsibilities[0], embedding.shape[1])
-        self.prior = Prior(classes, source_scores, len(like) / int(self.known.sum()))
-        self.adversary = Adversary(embedding)
+        sampled, width = sample_of(self.domains[0].scores), problem.before.embedding.shape[1]
+        self.autoencoder = Autoencoder(sampled, sample_of(self.responsibilities[0]), width)
+        self.prior = Prior(classes, sampled, size_ratio)
+        self.adversary = Adversary(width, like)
         parameters = [*self.network.parameters(), *self.autoencoder.parameters()]
         self.optimiser = Adam(parameters, settings.learning_rate, settings.weight_decay)
 
@@ -74,21 +77,22 @@ class Alignment:
             progress = (index + min(1, step / settings.steps)) / settings.rounds
             outputs = [self.network(graph) for graph in self.graphs]
             ends = [domain.sample_edges(_SAMPLED_EDGES) for domain in self.domains]
-            embeddings = [out.embedding[nodes] for out, nodes in zip(outputs, ends, strict=True)]
+            embeddings = [nodes.take(outputs[i].embedding, ends[i]) for i in (0, 1)]
             figures = self.class_losses([out.logits for out in outputs], [slice(None)] * 2)
             figures |= self.edge_losses(embeddings, ends)
             self.optimiser.rate = annealed(settings.learning_rate, progress)
             self.optimiser.minimise(self.total(figures, progress))
             if step + 1 >= settings.steps and not self._lags(outputs[1].logits):
                 break
-        return {name: loss.detach() for name, loss in figures.items()}
+        return {name: ranks.total(loss.detach()) for name, loss in figures.items()}
 
-    def class_losses(self, logits: list[Tensor], nodes: list[Tensor] | list[slice]) -> State:
-        labels = self.labels[nodes[0]]
+    def class_losses(self, logits: list[Tensor], rows: list[Tensor] | list[slice]) -> State:
+        """Like all losses here, this rank's part of them."""
+        labels, r = self.labels[rows[0]], self.responsibilities[1][rows[1]]
         source = F.cross_entropy(logits[0], labels, ignore_index=-1, reduction="sum")
         return {
-            "source_loss": source / (labels >= 0).sum().clamp(min=1),
-            "label_loss": F.cross_entropy(logits[1], self.responsibilities[1][nodes[1]]),
+            "source_loss": source / ranks.total((labels >= 0).sum()).clamp(min=1),
+            "label_loss": F.cross_entropy(logits[1], r, reduction="sum") / ranks.size(r),
         }
 
     def edge_losses(self, embeddings: list[Tensor], ends: list[Tensor]) -> State:
@@ -97,11 +101,11 @@ class Alignment:
         if self.settings.domain_weight:
             losses["domain_loss"] = self.adversary.loss(*(e.flatten(0, 1) for e in embeddings))
         if self.settings.graph_weight:
-            scores = torch.cat([self.domains[i].scores[ends[i]] for i in (0, 1)], 1)
-            r = torch.cat([self.responsibilities[i][ends[i]] for i in (0, 1)], 1)
+            scores = torch.cat([nodes.take(self.domains[i].scores, ends[i]) for i in (0, 1)], 1)
+            r = torch.cat([nodes.take(self.responsibilities[i], ends[i]) for i in (0, 1)], 1)
             rows = (tensor.flatten(0, 1) for tensor in (scores, torch.cat(embeddings, 1), r))
             losses["reconstruction"], losses["kl"] = self.autoencoder(*rows, self.prior)
-        return losses
+        return {name: loss / ranks.count() for name, loss in losses.items()}  # every rank has them
 
     def total(self, losses: State, progress: float) -> Tensor:
         settings = self.settings
@@ -155,15 +159,14 @@ class Alignment:
             r.lerp_(self._settle(opinion), _NEW_SHARE)
             return
         source, target = (
-            self.autoencoder.mean(domain.scores, output.embedding)
+            batches.by_rows(self.autoencoder.mean, domain.scores, output.embedding)
             for domain, output in zip(self.domains, outputs, strict=True)
         )
-        source, labels = source[self.known], self.labels[self.known]
         for _ in range(times):
-            self.prior.refit(source, labels, target, r, self.autoencoder.variance())
+            self.prior.refit(source, self.labels, target, r, self.autoencoder.variance())
             # Where one neighbour tells a source class better than the mixture does, the classes
             # are not Gaussian, and the model's opinion takes the mixture's place.
-            fit = min(1.0, (self.mixing + 0.01) / (self.prior.error(source, labels) + 0.01))
+            fit = min(1.0, (self.mixing + 0.01) / (self.prior.error(source, self.labels) + 0.01))
             belief = self.source_shares.log().lerp(opinion, self.settings.anchor)
             logits = opinion.lerp(self.prior.evidence(target, r) + belief, fit)
             r.lerp_(self._settle(logits), _NEW_SHARE)
@@ -171,7 +174,7 @@ class Alignment:
     def _lags(self, logits: Tensor) -> bool:
         """Whether the model's answers are still clearly worse than the responsibilities' own."""
         r = self.responsibilities[1]
-        regret = r.amax(1).mean() - r.gather(1, logits.argmax(1, True)).mean()
+        regret = nodes.mean(r.amax(1) - r.gather(1, logits.argmax(1, True))[:, 0])
         return bool(self.settings.label_weight and regret > _TOLERATED_REGRET)
 
     def _settle(self, logits: Tensor) -> Tensor:

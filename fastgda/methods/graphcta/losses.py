@@ -1,4 +1,9 @@
-"""GraphCTA's memory banks and its two losses. Equation numbers are the paper's."""
+"""GraphCTA's memory banks and its two losses. Equation numbers are the paper's.
+
+Under ranks, each gives its own nodes' part of a loss.
+"""
+
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -6,22 +11,24 @@ from torch import Tensor
 
 from fastgda.graph.adjacency import Adjacency
 from fastgda.models.network import Output
+from fastgda.scale import batches, nodes, ranks
+from fastgda.scale.products import weighted_rows
 from fastgda_kernels.dense import class_sums, linear, unit_rows
-from fastgda_kernels.infonce import contrast, log_negatives
-from fastgda_kernels.spmm import aggregate
+from fastgda_kernels.infonce import contrast, invert, log_negatives, log_sampled
 
 
 class Banks:
     """The memories 𝓕 of embeddings and 𝓟 of sharpened predictions. They start from the model."""
 
     def __init__(self, output: Output) -> None:
-        self.embeddings = output.embedding.detach().clone(memory_format=torch.contiguous_format)
+        self.embeddings = batches.stacked(output.embedding)
         self.predictions = sharpen(output.logits.detach())
 
     @torch.no_grad()
     def update(self, output: Output, momentum: float) -> None:
         """Eq. 2."""
-        self.embeddings.lerp_(output.embedding, momentum)
+        for memories, latest in batches.views(self.embeddings, output.embedding):
+            memories.lerp_(latest, momentum)
         self.predictions.lerp_(sharpen(output.logits), momentum)
 
     def pseudo_labels(self, edges: Adjacency, hops: int) -> Tensor:
@@ -30,23 +37,24 @@ class Banks:
         Before it, each further hop moves every memory half-way to the mean of its neighbours'.
         """
         weights, votes = edges.summing(edges.edge_weight), self.predictions
-        total = edges.pattern.rows.sum(weights[:, None])
-        alone = total == 0
-        shares = edges.summing(edges.edge_weight, alone[:, 0])
-        shares = shares / edges.pattern.rows.spread(total + alone)[:, 0]
+        alone = edges.pattern.rows.sum(weights[:, None])[:, 0] == 0
+        shares = edges.walking(edges.summing(edges.edge_weight, alone))
         for _ in range(hops - 1):
-            votes = votes.lerp(aggregate(edges.pattern, shares, votes), 0.5)
-        return aggregate(edges.pattern, shares, votes).argmax(1)
+            votes = votes.lerp(edges.aggregate(shares, votes), 0.5)
+        return edges.aggregate(shares, votes).argmax(1)
+
+    def directions(self) -> Tensor:
+        return batches.by_rows(unit_rows, self.embeddings)
 
     def prototypes(self, labels: Tensor) -> Tensor:
         """Eq. 4, at length 1 since only cosines are taken. A class that no node takes gets 0."""
-        return unit_rows(class_sums(self.embeddings, labels, self.predictions.shape[1]))
+        return unit_rows(_by_class(self.embeddings, labels, self.predictions.shape[1]))
 
 
 def sharpen(logits: Tensor) -> Tensor:
     """p² over its sum across nodes, which gives each class the same total."""
     squares = logits.softmax(1).square()
-    return squares / squares.sum(0).clamp(min=torch.finfo(squares.dtype).tiny)
+    return squares / ranks.total(squares.sum(0)).clamp(min=torch.finfo(squares.dtype).tiny)
 
 
 def model_loss(
@@ -58,14 +66,15 @@ def model_loss(
     negatives: Tensor | None,
 ) -> Tensor:
     """Eq. 8: the cross-entropy of Eq. 6, with the weights of Eq. 5, and the InfoNCE of Eq. 7."""
-    unit = unit_rows(output.embedding)
-    similarity = linear(unit, banks.prototypes(labels))
+    similarity, instances = _similarities(
+        output.embedding, banks.prototypes(labels), negatives, temperature
+    )
     # A negative cosine would reward a wrong answer without limit.
     weights = similarity.detach().gather(1, labels[:, None])[:, 0].clamp(min=0)
     cross_entropy = (weights * F.cross_entropy(output.logits, labels, reduction="none")).mean()
-    instances = log_negatives(unit, None, negatives, temperature, unit.dtype)
     info_nce = contrast(similarity / temperature, labels, instances)
-    return (1 - contrast_weight) * cross_entropy + contrast_weight * info_nce
+    loss = (1 - contrast_weight) * cross_entropy + contrast_weight * info_nce
+    return loss * (len(labels) / ranks.size(labels))
 
 
 def graph_loss(
@@ -83,13 +92,47 @@ def graph_loss(
     """
     top, labels = output.logits.log_softmax(1).max(1)
     confident = top.exp() > confidence  # Eq. 9
-    cross_entropy = -(top * confident).sum() / confident.sum().clamp(min=1)
+    cross_entropy = -(top * confident).sum() / ranks.total(confident.sum()).clamp(min=1)
 
-    (n, k), memories = positives.shape, unit_rows(banks.embeddings)
+    n, k, memories = ranks.size(positives), positives.shape[1], banks.directions()
     alpha, beta = attraction / (n * k), repulsion / (n * n)
     remembered = banks.predictions.argmax(1)
-    sums = class_sums(memories, remembered, output.logits.shape[1])
-    weights = -alpha - beta * (remembered[positives] != labels[:, None]).to(memories.dtype)
-    opposite = F.embedding_bag(positives, memories, per_sample_weights=weights, mode="sum")
-    opposite += F.embedding(labels, beta * (sums.sum(0) - sums))
-    return cross_entropy + torch.dot(unit_rows(output.embedding).flatten(), opposite.flatten())
+    sums = _by_class(memories, remembered, output.logits.shape[1])
+    differs = ranks.gather(remembered)[positives] != labels[:, None]
+    near = weighted_rows(positives, -alpha - beta * differs.to(sums.dtype), memories)
+    far = beta * (sums.sum(0) - sums)
+
+    def cosines(z: Tensor, near: Tensor, labels: Tensor) -> Tensor:
+        """Their sum, spread evenly over the rows: one long product is quicker than many short."""
+        opposite = F.embedding(labels, far).add_(near)
+        return (torch.dot(unit_rows(z).flatten(), opposite.flatten()) / len(z)).expand(len(z))
+
+    return (
+        cross_entropy + batches.by_rows(cosines, output.embedding, near, labels, narrow=True).sum()
+    )
+
+
+def _similarities(
+    embedding: Tensor, prototypes: Tensor, negatives: Tensor | None, temperature: float
+) -> tuple[Tensor, Tensor]:
+    """Each node's cosines with the prototypes, and its log-sum over the other nodes."""
+    if not batches.is_divided():
+        unit = unit_rows(embedding)
+        instances = log_negatives(unit, None, negatives, temperature, unit.dtype)
+        return linear(unit, prototypes), instances
+    starts = ranks.starts(len(embedding))
+    if negatives is None:
+        negatives = torch.arange(starts[-1], device=prototypes.device)
+    keys, rows = unit_rows(nodes.take(embedding, negatives)), negatives - starts[ranks.own()]
+    places = invert(rows.where((rows >= 0) & (rows < len(embedding)), -1), len(embedding))
+
+    def compare(z: Tensor, own: Tensor) -> tuple[Tensor, Tensor]:
+        unit = unit_rows(z)
+        instances = log_sampled(unit, keys, own, starts[-1] - 1, temperature, unit.dtype)
+        return linear(unit, prototypes), instances
+
+    return batches.by_rows(compare, embedding, places, shared=[keys], narrow=True)
+
+
+def _by_class(x: Tensor, labels: Tensor, classes: int) -> Tensor:
+    return nodes.summed(partial(class_sums, classes=classes), x, labels, cached=False)

@@ -82,6 +82,10 @@ class GraphCTA(Method):
             "None or at least 2", {"negatives": self.negatives is None or self.negatives > 1}
         )
 
+    @property
+    def is_divisible(self) -> bool:
+        return True
+
     @classmethod
     def exact(cls, **settings: Any) -> "GraphCTA":
         """The paper's equations: all negatives, an exact search in every step, and a full ΔX."""

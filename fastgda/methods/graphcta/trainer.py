@@ -6,15 +6,16 @@ import torch
 from torch import Tensor
 
 from fastgda.graph.adjacency import Adjacency
+from fastgda.graph.features import Features
+from fastgda.graph.nearest import nearest
 from fastgda.methods.base import Problem
 from fastgda.methods.graphcta.losses import Banks, graph_loss, model_loss
 from fastgda.methods.guard import Guard
 from fastgda.methods.variables import Variables
 from fastgda.models.network import Output
+from fastgda.scale import batches
 from fastgda.training.replay import Replay
 from fastgda.training.state import State
-from fastgda_kernels.dense import unit_rows
-from fastgda_kernels.topk import topk
 
 if TYPE_CHECKING:
     from fastgda.methods.graphcta.settings import GraphCTA
@@ -27,7 +28,7 @@ class Alternation:
     def __init__(self, settings: "GraphCTA", problem: Problem) -> None:
         self.settings, self.network = settings, problem.network
         self.banks, self.variables = Banks(problem.before), Variables(problem)
-        self.nodes, device = problem.graph.num_nodes, problem.graph.x.device
+        self.nodes, device = problem.graph.total_nodes, problem.graph.device
         self.adapts_graph = bool(settings.feature_steps or settings.edge_steps)
         # A node's nearest memory is its own, which as a candidate is a loop and is dropped.
         wanted = max(settings.neighbours, settings.candidates + 1)
@@ -53,7 +54,7 @@ class Alternation:
         )
         self.guard = Guard(problem.before.logits) if settings.guard else None
         self.latest = problem.before.logits.clone()  # the logits of the last step
-        self.replay = Replay(device if recordable else None)
+        self.replay = Replay(device if recordable and not batches.is_divided() else None)
 
     def step(self, index: int) -> dict[str, Tensor | float]:
         every = self.settings.search_every
@@ -82,7 +83,7 @@ class Alternation:
         variables.train_features(self._graph_loss, settings.feature_steps, settings.feature_rate)
         variables.train_edges(self._graph_loss, settings.edge_steps, settings.edge_rate)
 
-    def _model_loss(self, x: Tensor, edges: Adjacency, negatives: Tensor | None) -> Tensor:
+    def _model_loss(self, x: Features, edges: Adjacency, negatives: Tensor | None) -> Tensor:
         settings, output = self.settings, self._run(x, edges)
         weights = settings.temperature, settings.contrast_weight
         labels = self.banks.pseudo_labels(edges, settings.vote_hops)
@@ -90,19 +91,19 @@ class Alternation:
         self.banks.update(output, settings.momentum)
         return loss
 
-    def _graph_loss(self, x: Tensor, edges: Adjacency) -> Tensor:
+    def _graph_loss(self, x: Features, edges: Adjacency) -> Tensor:
         settings, output = self.settings, self._run(x, edges)
         if not settings.search_every:
             self.positives.copy_(self._search(output.embedding, settings.neighbours))
         weights = settings.attraction, settings.repulsion
         return graph_loss(output, self.banks, self.positives, settings.confidence, *weights)
 
-    def _run(self, x: Tensor, edges: Adjacency) -> Output:
+    def _run(self, x: Features, edges: Adjacency) -> Output:
         output = self.network.run(x, edges)
         self.latest.copy_(output.logits.detach())
         return output
 
     def _search(self, embedding: Tensor, k: int) -> Tensor:
         """Eq. 10. The length of a query does not change its ranking."""
-        memories, exact = unit_rows(self.banks.embeddings), self.settings.exact_search
-        return topk(embedding, memories, min(k, self.nodes), exact=exact, probes=_PROBES)[1]
+        memories, exact = self.banks.directions(), self.settings.exact_search
+        return nearest(embedding, memories, k, exact=exact, probes=_PROBES)

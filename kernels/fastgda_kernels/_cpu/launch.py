@@ -2,6 +2,7 @@
 
 import math
 import os
+from bisect import bisect_left
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, wraps
@@ -11,6 +12,7 @@ from typing import Any
 import numba
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 _njit: Any = numba.njit  # its annotations lack some of its options
@@ -29,6 +31,7 @@ _NUMPY_TYPES = {
     torch.float32: np.float32,
     torch.int16: np.int16,
     torch.int32: np.int32,
+    torch.int64: np.int64,
     torch.uint32: np.uint32,
 }
 _forked = False
@@ -37,6 +40,12 @@ _forked = False
 def routine(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call."""
     return _njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
+@routine
+def element(index: NDArray, place: int) -> int:
+    """index[place], as unsigned numbers: Numba would test each for counting from the end."""
+    return np.uint64(index[np.uint64(place)])  # type: ignore[return-value]
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -77,6 +86,14 @@ def threads() -> int:
     """How many threads a kernel runs on: torch's number, so that one setting governs both."""
     available = 1 if _forked else _start_threads()
     return min(torch.get_num_threads(), available)
+
+
+def balanced_bounds(pointer: Tensor) -> NDArray:
+    """Bounds that give each thread as many rows plus entries, however skewed the degrees."""
+    starts, rows, workers = pointer.numpy(), range(len(pointer)), threads()
+    work = int(starts[-1]) + rows[-1]
+    goals = (work * worker // workers for worker in range(workers + 1))
+    return np.array([bisect_left(rows, goal, key=lambda i: starts[i] + i) for goal in goals])
 
 
 @cache

@@ -21,6 +21,7 @@ _FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 HAS_BFLOAT16 = "+avx512bf16" in _FEATURES
 # Four 512-bit registers, or two of 256 bits, or four of 128: six vectors fit in each case.
 LANES = 64 if "+avx512f" in _FEATURES else 16
+FEW = 8  # the lanes that `load_few` reads
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 
@@ -125,6 +126,20 @@ def load_first(_: Any, array: Any, offset: Any, count: Any) -> Any:
 
 
 @intrinsic
+def load_few(_: Any, array: Any, offset: Any, count: Any) -> Any:
+    """`load_first` for at most FEW floats, in one instruction."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        few, mask = ir.VectorType(ir.FloatType(), FEW), _first_lanes(builder, args[2])
+        address = builder.bitcast(_address(context, builder, signature, args), few.as_pointer())
+        mask, name = _pick(builder, mask, mask, range(FEW)), f"llvm.masked.load.v{FEW}f32.p0"
+        found = _call(builder, name, few, address, _I32(4), mask, few(None))
+        return _pick(builder, found, few(None), [min(lane, FEW) for lane in range(LANES)])
+
+    return FLOATS(array, types.int64, types.int64), build
+
+
+@intrinsic
 def store_first(_: Any, array: Any, offset: Any, count: Any, vector: Any) -> Any:
     """Write at most `count` floats."""
 
@@ -146,10 +161,24 @@ def prefetch(_: Any, array: Any, offset: Any, count: Any) -> Any:
         last = builder.sub(args[2], _I64(1))
         for lane in range(0, LANES, 16):
             line = builder.gep(start, [_call(builder, "llvm.smin.i64", _I64, _I64(lane), last)])
-            line = builder.bitcast(line, cgutils.voidptr_t)
-            _call(builder, "llvm.prefetch.p0", ir.VoidType(), line, _I32(0), _I32(3), _I32(1))
+            _ask_for(builder, line)
 
     return types.void(array, types.int64, types.int64), build
+
+
+@intrinsic
+def prefetch_line(_: Any, array: Any, offset: Any) -> Any:
+    """Ask for the cache line of one element."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        _ask_for(builder, _address(context, builder, signature, args))
+
+    return types.void(array, types.int64), build
+
+
+def _ask_for(builder: Any, address: Any) -> None:
+    line = builder.bitcast(address, cgutils.voidptr_t)
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), line, _I32(0), _I32(3), _I32(1))
 
 
 def _define(operation: Any, build: Callable[..., Any]) -> None:

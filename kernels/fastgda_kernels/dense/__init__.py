@@ -1,5 +1,6 @@
 """Dense layers and row normalisation, where a CPU kernel beats torch's. Elsewhere, torch."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -30,6 +31,13 @@ def class_sums(x: Tensor, labels: Tensor, classes: int) -> Tensor:
     """The (classes, h) sums of x's rows by label, in a fixed order, without a gradient."""
     members = x.new_zeros(len(x), classes).scatter_(1, labels[:, None], 1.0)
     return linear(members.T, x.detach().T)
+
+
+def empty(shape: Sequence[int], like: Tensor) -> Tensor:
+    """`like.new_empty`. On a CPU a large one gets huge pages, which are quicker to first write."""
+    if like.dtype in (torch.float32, torch.int32, torch.int64) and backend_for(like) == "cpu":
+        return select(__name__, like).empty(*shape, dtype=like.dtype)
+    return like.new_empty(shape)
 
 
 def _has_kernel(x: Tensor) -> bool:

@@ -1,12 +1,21 @@
 """Per-edge values: sums over groups of edges, XOR perturbation, and the budget projection."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from fastgda_kernels.backends import select
+from fastgda_kernels.backends import backend_for, select
 from fastgda_kernels.checks import is_readable
+from fastgda_kernels.edges import plain
+
+_MANY = 1 << 18  # edges, from which counting repays compiling its kernel
+
+
+def index_type(*sizes: int) -> torch.dtype:
+    """The narrowest type that can count up to each size."""
+    return torch.int32 if max(sizes) < 2**31 else torch.int64
 
 
 class Groups(NamedTuple):
@@ -20,8 +29,10 @@ class Groups(NamedTuple):
     def of(cls, owner: Tensor, size: int) -> "Groups":
         if is_readable(owner) and len(owner) and not 0 <= owner.min() <= owner.max() < size:
             raise ValueError(f"an index is out of range: all must lie in [0, {size})")
-        index = torch.int32 if max(len(owner), size) < 2**31 else torch.int64
+        index = index_type(len(owner), size)
         owner = owner.to(index).contiguous()
+        if len(owner) >= _MANY and is_readable(owner) and backend_for(owner) == "cpu":
+            return cls(owner, *select(__name__, owner).group(owner, size))
         ordered, members = owner.sort(stable=True)
         groups = torch.arange(size + 1, dtype=index, device=owner.device)
         # Counting with bincount would make the host wait for a GPU.
@@ -70,6 +81,15 @@ def project_budget(x: Tensor, budget: float) -> Tensor:
     if not budget >= 0:
         raise ValueError(f"budget must be at least 0, not {budget}")
     return _project(_widen(x.detach().reshape(-1)), float(budget)).view(x.shape).to(x.dtype)
+
+
+def project_part(x: Tensor, budget: float, total: Callable[[Tensor], Tensor]) -> Tensor:
+    """This part of `project_budget` of a vector that several processes hold between them.
+
+    `total` sums a small tensor over the processes, which all make this call together.
+    """
+    kernels = select(__name__, x) if backend_for(x) == "cpu" else plain
+    return kernels.project_budget(x.contiguous(), budget, total) if budget else torch.zeros_like(x)
 
 
 def _check(name: str, x: Tensor, rows: int, axes: int) -> None:

@@ -1,15 +1,26 @@
 """Per-edge kernels on a CPU."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
+import torch
 from numba import prange
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fastgda_kernels._cpu.launch import empty, kernel
+from fastgda_kernels._cpu.launch import balanced_bounds, empty, kernel, threads
 
 _CHUNK = 8192
+
+
+def group(owner: Tensor, size: int) -> tuple[Tensor, Tensor]:
+    """A stable counting sort, which needs no memory beyond its result."""
+    pointer, members = empty(size + 1, dtype=torch.int64), empty(len(owner), dtype=owner.dtype)
+    _count(owner, threads(), pointer.zero_()[1:])
+    pointer.cumsum_(0)
+    _place(owner, balanced_bounds(pointer), pointer[:-1].to(owner.dtype, copy=True), members)
+    return pointer, members
 
 
 def reduce(values: Tensor, pointer: Tensor, members: Tensor, largest: bool) -> Tensor:
@@ -30,12 +41,19 @@ def perturb(flips: Tensor, owner: Tensor, existing: int) -> Tensor:
     return out
 
 
-def project_budget(x: Tensor, budget: float) -> Tensor:
+def project_budget(
+    x: Tensor, budget: float, total: Callable[[Tensor], Tensor] | None = None
+) -> Tensor:
     """Newton's method on the piecewise linear sum, kept in a bracket by bisection."""
     out = empty(len(x))
+
+    def summed(*parts: float) -> list[float]:
+        return (
+            [*parts] if total is None else total(torch.tensor(parts, dtype=torch.float64)).tolist()
+        )
+
     shift = low = 0.0
-    mass, slope = _clamp(x, shift, out)
-    high = x.max().item()
+    mass, slope, high = summed(*_clamp(x, shift, out), max(x.max().item(), 0) if len(x) else 0)
     if not math.isfinite(high):
         raise ValueError("x holds NaN or infinite values")
     if mass <= budget:
@@ -50,8 +68,28 @@ def project_budget(x: Tensor, budget: float) -> Tensor:
             if not low < shift < high:  # no float64 lies between them
                 _clamp(x, high, out)
                 break
-        mass, slope = _clamp(x, shift, out)
+        mass, slope = summed(*_clamp(x, shift, out))
     return out
+
+
+@kernel
+def _count(owner: NDArray, workers: int, counts: NDArray) -> None:
+    """Each thread reads every edge and writes only its own groups, so none needs a lock."""
+    for worker in prange(workers):
+        low, high = len(counts) * worker // workers, len(counts) * (worker + 1) // workers
+        for group in owner:
+            if low <= group < high:
+                counts[group] += 1
+
+
+@kernel
+def _place(owner: NDArray, bounds: NDArray, ends: NDArray, members: NDArray) -> None:
+    for worker in prange(len(bounds) - 1):
+        low, high = bounds[worker], bounds[worker + 1]
+        for edge, group in enumerate(owner):
+            if low <= group < high:
+                members[ends[group]] = edge
+                ends[group] += 1
 
 
 @kernel

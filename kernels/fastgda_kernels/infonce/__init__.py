@@ -72,10 +72,16 @@ def log_negatives(
     if sample is None:
         return _logsumexp(unit, keys, own, 1 / tau, products)
     if aligned:
-        own = _invert(sample, len(unit))
-    others, sampled = len(pool) - aligned, len(sample) - (own >= 0).to(unit.dtype)
-    sums = _logsumexp(unit, pool.index_select(0, sample), own, 1 / tau, products)
-    return sums + (others / sampled.clamp(min=1)).log()
+        own = invert(sample, len(unit))
+    return log_sampled(unit, pool.index_select(0, sample), own, len(pool) - aligned, tau, products)
+
+
+def log_sampled(
+    unit: Tensor, keys: Tensor, own: Tensor, others: int, tau: float, products: torch.dtype
+) -> Tensor:
+    """The same, where `keys` are drawn from `others` negatives and keys[own[i]] is row i, or −1."""
+    sampled = len(keys) - (own >= 0).to(unit.dtype)
+    return _logsumexp(unit, keys, own, 1 / tau, products) + (others / sampled.clamp(min=1)).log()
 
 
 def _check(z: Tensor, prototypes: Tensor, labels: Tensor, tau: float, bank: Tensor | None) -> None:
@@ -101,7 +107,7 @@ def _draw(count: int, rows: int, generator: Any, device: torch.device) -> Tensor
     return torch.randperm(rows, generator=generator, device=source)[:count].to(device)
 
 
-def _invert(mapping: Tensor, size: int) -> Tensor:
+def invert(mapping: Tensor, size: int) -> Tensor:
     """inverse[mapping[i]] = i, and −1 elsewhere. Entries of −1 land in a spare slot."""
     inverse = mapping.new_full((size + 1,), -1)
     return inverse.index_put((mapping,), torch.arange(len(mapping), device=mapping.device))[:-1]
@@ -155,7 +161,7 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         if ctx.needs_input_grad[0]:
             to_queries = _pull(queries, keys, skip, *settings, terms, None)
         if ctx.needs_input_grad[1]:
-            to_keys = _pull(keys, queries, _invert(skip, keys.shape[0]), *settings, None, terms)
+            to_keys = _pull(keys, queries, invert(skip, keys.shape[0]), *settings, None, terms)
     return to_queries, to_keys, None, None, None
 
 

@@ -63,6 +63,21 @@ def aggregate(pattern: Pattern, weights: Tensor, x: Tensor, bias: Tensor | None 
     ).to(x.dtype)
 
 
+def aggregate_gradients(
+    pattern: Pattern, weights: Tensor, grad: Tensor, x: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The gradients of `aggregate` for (E, H) `weights` and for `x`, given that of its result."""
+    columns = pattern.columns
+    return _gradients(weights, grad, x, columns.pointer, columns.members, pattern.rows_by_column)
+
+
+def aggregate_lists(pointer: Tensor, others: Tensor, x: Tensor) -> Tensor:
+    """out[i] = Σ x[j] over j in others[pointer[i] : pointer[i + 1]], without a gradient."""
+    wide = x.to(torch.promote_types(x.dtype, torch.float32)).contiguous()
+    one, entries = wide.new_ones(1, 1), torch.zeros_like(others)
+    return select(__name__, wide).aggregate(one, wide, None, pointer, entries, others).to(x.dtype)
+
+
 @torch.library.custom_op("fastgda::aggregate", mutates_args=())
 def _aggregate(
     weights: Tensor,

@@ -1,6 +1,5 @@
 """Sparse aggregation on a CPU. The floor is one gathered row of memory traffic per entry."""
 
-from bisect import bisect_left
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,7 @@ from numba import prange
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fastgda_kernels._cpu.launch import empty, kernel, routine, threads
+from fastgda_kernels._cpu.launch import balanced_bounds, element, empty, kernel, routine
 from fastgda_kernels._cpu.vectors import (
     LANES,
     load_first,
@@ -31,7 +30,7 @@ def aggregate(
 ) -> Tensor:
     out = empty(len(pointer) - 1, x.shape[1])
     bias = x.new_zeros(x.shape[1]) if bias is None else bias.contiguous()
-    _aggregate(weights, x, bias, pointer, entries, others, _shares(pointer), out)
+    _aggregate(weights, x, bias, pointer, entries, others, balanced_bounds(pointer), out)
     return out
 
 
@@ -39,30 +38,18 @@ def gradients(
     weights: Tensor, grad: Tensor, x: Tensor, pointer: Tensor, entries: Tensor, others: Tensor
 ) -> tuple[Tensor, Tensor]:
     to_weights, to_x = empty(*weights.shape), empty(*x.shape)
-    _gradients(weights, grad, x, pointer, entries, others, _shares(pointer), to_weights, to_x)
+    _gradients(
+        weights, grad, x, pointer, entries, others, balanced_bounds(pointer), to_weights, to_x
+    )
     return to_weights, to_x
-
-
-def _shares(pointer: Tensor) -> NDArray:
-    """Bounds that give each thread as many rows plus entries, however skewed the degrees."""
-    starts, rows, workers = pointer.numpy(), range(len(pointer)), threads()
-    work = int(starts[-1]) + rows[-1]
-    goals = (work * worker // workers for worker in range(workers + 1))
-    return np.array([bisect_left(rows, goal, key=lambda i: starts[i] + i) for goal in goals])
-
-
-@routine
-def _at(index: NDArray, place: int) -> int:
-    """index[place], as unsigned numbers: Numba would test each for counting from the end."""
-    return np.uint64(index[np.uint64(place)])  # type: ignore[return-value]
 
 
 @routine
 def _gather(x: NDArray, others: NDArray, a: int, at: int, count: int) -> Any:
     """`count` columns from `at` of the row others[a], having asked for a later entry's."""
     width, ahead = x.shape[1], min(a + _AHEAD, len(others) - 1)
-    prefetch(x, np.int64(_at(others, ahead)) * width + at, count)
-    return load_first(x, np.int64(_at(others, a)) * width + at, count)
+    prefetch(x, np.int64(element(others, ahead)) * width + at, count)
+    return load_first(x, np.int64(element(others, a)) * width + at, count)
 
 
 @kernel
@@ -85,7 +72,7 @@ def _aggregate(
                     count = head * span + span - at
                     sums = load_first(bias, at, count)
                     for a in range(pointer[row], pointer[row + 1]):
-                        weight = splat(weights[_at(entries, a), head])
+                        weight = splat(weights[element(entries, a), head])
                         sums = sums + weight * _gather(x, others, a, at, count)
                     store_first(out, row * width + at, count, sums)
 
@@ -112,10 +99,10 @@ def _gradients(
                     own, sums = load_first(x, row * width + at, count), splat(0.0)
                     for a in range(pointer[row], pointer[row + 1]):
                         other = _gather(grad, others, a, at, count)
-                        sums = sums + splat(weights[_at(entries, a), head]) * other
+                        sums = sums + splat(weights[element(entries, a), head]) * other
                         in_order[np.uint64(a), head] += total(own * other)
                     store_first(to_x, row * width + at, count, sums)
     # One thread scatters: several would fight over each cache line, and take longer.
     for head in range(heads):
         for a in range(len(entries)):
-            to_weights[_at(entries, a), head] = in_order[a, head]
+            to_weights[element(entries, a), head] = in_order[a, head]

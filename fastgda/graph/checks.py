@@ -1,0 +1,124 @@
+"""Checking a user's `Data`. Labels are never read here."""
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from fastgda.graph.graph import Graph
+from fastgda.scale import batches, ranks
+
+_PIECE = 1 << 22  # numbers checked at a time
+
+
+def as_graph(
+    data: Data, device: torch.device | None = None, dtype: torch.dtype = torch.float32
+) -> Graph:
+    """Check `data` and bring all of it to a device and a type."""
+    graph = unread_graph(data)
+    check_values(graph, dtype)
+    return graph.to(device or graph.x.device, dtype)
+
+
+def unread_graph(data: Data) -> Graph:
+    """Only shapes and types are checked, so files stay on disk. No `edge_index` means no edges."""
+    if not isinstance(data, Data):
+        raise TypeError(f"the graph must be a torch_geometric Data, not {type(data).__name__}")
+    if data.edge_index is None and ("adj_t" in data or "adj" in data):
+        raise ValueError("the graph holds its edges in adj_t or adj; give them as edge_index")
+    x, edge_index = _features(data.x), _edges(data.edge_index)
+    return Graph(
+        x,
+        edge_index,
+        _weights(data.edge_weight, edge_index.shape[1]),
+        getattr(data, "paths", None),
+        getattr(data, "backbone", None),
+        {
+            k: data[k]
+            for k in ("edge_attr", "edge_type")
+            if k in data and isinstance(data[k], Tensor)
+        },
+    )
+
+
+def check_values(graph: Graph, dtype: torch.dtype) -> None:
+    """Each rank reads its share, and all raise what any of them finds."""
+    with ranks.failing_together():
+        _check_features(graph.x, dtype)
+        edges = ranks.share(graph.num_edges)
+        _check_edges(graph.edge_index[:, edges], edges.start, graph.num_nodes)
+        if graph.edge_weight is not None:
+            _check_weights(graph.edge_weight[edges].to(dtype), edges.start)
+
+
+def _features(x: Tensor | None) -> Tensor:
+    if x is None:
+        raise ValueError("the graph is empty: it has no node features x")
+    if not isinstance(x, Tensor):
+        raise ValueError(f"x must be a torch tensor, not {type(x).__name__}")
+    if x.numel() == 0:
+        raise ValueError(f"the graph is empty: x has shape {tuple(x.shape)}")
+    if x.dim() != 2:
+        raise ValueError(f"x must be (nodes, features), not of shape {tuple(x.shape)}")
+    return x.detach() if x.layout == torch.strided else x.detach().to_sparse_coo().coalesce()
+
+
+def _edges(edge_index: Tensor | None) -> Tensor:
+    if edge_index is None:
+        return torch.empty(2, 0, dtype=torch.int64)
+    if not isinstance(edge_index, Tensor):
+        raise ValueError(f"edge_index must be a torch tensor, not {type(edge_index).__name__}")
+    if edge_index.numel() == 0:
+        return torch.empty(2, 0, dtype=torch.int64)
+    if edge_index.dim() != 2 or len(edge_index) != 2 or edge_index.is_floating_point():
+        raise ValueError(
+            f"edge_index must be integers of shape (2, edges), not {edge_index.dtype} "
+            f"of shape {tuple(edge_index.shape)}"
+        )
+    return (edge_index.as_tensor() if hasattr(edge_index, "as_tensor") else edge_index).long()
+
+
+def _weights(weight: Tensor | None, num_edges: int) -> Tensor | None:
+    if weight is None:
+        return None
+    weight = torch.as_tensor(weight).detach()
+    if weight.shape not in [(num_edges,), (num_edges, 1)]:
+        raise ValueError(
+            f"edge_weight must have one value for each of {num_edges} edges, "
+            f"not shape {tuple(weight.shape)}"
+        )
+    return weight.reshape(-1)
+
+
+def _check_features(x: Tensor, dtype: torch.dtype) -> None:
+    values = x.values()[:, None] if x.is_sparse else x
+    own, count, first = ranks.share(len(values)), 0, None
+    for rows in batches.slices(own.stop - own.start, max(1, _PIECE // values.shape[1])):
+        part = values[own][rows].to(dtype)
+        # One fast sum clears a clean piece.
+        if not part.sum().isfinite() and len(bad := (~part.isfinite()).nonzero()):
+            count += len(bad)
+            first = first or (own.start + rows.start + int(bad[0, 0]), int(bad[0, 1]))
+    if first is not None:
+        node, column = x.indices()[:, first[0]].tolist() if x.is_sparse else first
+        raise ValueError(
+            f"x has {'at least ' * (ranks.count() > 1)}{count} NaN or infinite features, the first "
+            f"at node {node}, column {column}; fill or drop them"
+        )
+
+
+def _check_edges(edge_index: Tensor, first: int, num_nodes: int) -> None:
+    if edge_index.numel() and not all(0 <= e.min() <= e.max() < num_nodes for e in edge_index):
+        edge = int(((edge_index < 0) | (edge_index >= num_nodes)).any(0).nonzero()[0])
+        raise ValueError(
+            f"edge_index is out of range: edge {first + edge} is "
+            f"{tuple(edge_index[:, edge].tolist())}, but the nodes are 0 to {num_nodes - 1}"
+        )
+
+
+def _check_weights(weight: Tensor, first: int) -> None:
+    if not (good := weight.isfinite() & (weight >= 0)).all():
+        edge = int((~good).nonzero()[0])
+        raise ValueError(
+            f"edge_weight must be finite and not negative, but edge {first + edge} has "
+            f"{weight[edge]:g}"
+        )

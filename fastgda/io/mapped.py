@@ -1,0 +1,100 @@
+"""A graph as NumPy's .npy files, which are memory-mapped instead of read."""
+
+import errno
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from fastgda.graph.checks import check_values, unread_graph
+from fastgda.graph.partition import partition_order
+from fastgda.io.arrays import as_tensor
+from fastgda.io.atomic import atomic_write, check_writable
+from fastgda.io.schema import Schema, node_ids_of
+
+_FILES = ("x", "edge_index", "edge_weight", "y", "node_ids", "feature_names", "class_names")
+_PIECE = 1 << 22  # numbers written at a time
+
+
+def is_array_file(source: Any) -> bool:
+    return isinstance(source, str | Path) and Path(source).suffix.lower() == ".npy"
+
+
+def is_graph_folder(path: Path) -> bool:
+    return (path / "x.npy").exists()
+
+
+def map_array(path: str | Path) -> np.ndarray:
+    """Writing to it never changes the file."""
+    path = Path(path).expanduser()
+    try:
+        try:
+            return np.load(path, "c")
+        except OSError as error:
+            if error.errno != errno.ENOMEM:
+                raise
+            return np.load(path, "r")  # the system grants no private copy of more than its memory
+    except (ValueError, EOFError) as error:
+        raise ValueError(f"{path} is damaged, or not a .npy file of numbers ({error})") from None
+
+
+def map_folder(folder: Path) -> dict[str, np.ndarray]:
+    files = {name: folder / f"{name}.npy" for name in _FILES}
+    return {name: map_array(file) for name, file in files.items() if file.exists()}
+
+
+def write_graph(path: str | Path, graph: Data, *, parts: int = 1, overwrite: bool = False) -> None:
+    """Write a folder that `read_graph` memory-maps. It appears whole or not at all.
+
+    Args:
+        graph: With dense features. Its labels, ids and names are written too.
+        parts: The number of ranks that will share it. Above 1, METIS reorders the nodes so that
+            few edges join different shares, and `node_ids` says which is which.
+        overwrite: Whether to replace an earlier folder of this kind.
+    """
+    check_writable(path := Path(path).expanduser(), overwrite=overwrite)
+    ours = {f"{name}.npy" for name in _FILES}
+    if path.is_file() or (path.is_dir() and {file.name for file in path.iterdir()} - ours):
+        raise FileExistsError(f"{path} holds something other than a graph; choose another name")
+    whole, schema = unread_graph(graph), Schema.of(graph)
+    if whole.x.is_sparse or whole.edge_data:
+        raise ValueError("a graph folder takes dense features, and no edge_attr or edge_type")
+    check_values(whole, torch.float32)
+    ids, edge_index = node_ids_of(graph, whole.num_nodes), whole.edge_index.cpu()
+    order = partition_order(edge_index, whole.num_nodes, parts)
+    rows = slice(None) if order is None else order.numpy()
+    is_named = order is not None or "node_ids" in graph or "paths" in graph
+    arrays = {
+        "edge_index": edge_index if order is None else order.argsort()[edge_index],
+        "edge_weight": None if whole.edge_weight is None else _plain(whole.edge_weight),
+        "y": None if graph.y is None else as_tensor(graph.y).cpu().numpy()[rows],
+        "node_ids": ids.to_numpy(zero_copy_only=False)[rows] if is_named else None,
+        "feature_names": schema.feature_names,
+        "class_names": schema.class_names,
+    }
+    with atomic_write(path, overwrite=overwrite) as staged:
+        staged.mkdir()
+        _write_rows(staged / "x.npy", whole.x, order)
+        for name, values in arrays.items():
+            if values is not None:
+                array = np.asarray(values)
+                np.save(
+                    staged / f"{name}.npy", array.astype(str) if array.dtype == object else array
+                )
+
+
+def _write_rows(path: Path, x: Tensor, order: Tensor | None) -> None:
+    order = torch.arange(len(x)) if order is None else order
+    header = np.lib.format.header_data_from_array_1_0(_plain(x[:1])) | {"shape": tuple(x.shape)}
+    with path.open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, header)
+        for rows in order.split(max(1, _PIECE // x.shape[1])):
+            file.write(_plain(x[rows]).data)
+
+
+def _plain(values: Tensor) -> np.ndarray:
+    """NumPy has no bfloat16."""
+    return (values.float() if values.dtype == torch.bfloat16 else values).cpu().contiguous().numpy()

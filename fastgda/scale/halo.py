@@ -1,0 +1,80 @@
+"""The rows of other ranks that a rank reads, such as those of its nodes' neighbours."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fastgda.scale import ranks
+from fastgda_kernels.dense import empty
+from fastgda_kernels.edges import index_type
+
+
+class Halo:
+    """An extended matrix has this rank's `rows` rows, and then the `size` rows of the halo."""
+
+    def __init__(
+        self, rows: int, wanted: Tensor, bounds: Sequence[int], locate: Callable[[Tensor], Tensor]
+    ) -> None:
+        """Rank r has the sorted keys `wanted` from bounds[r] on, and `locate` gives their rows."""
+        self.rows, self.size, self._group = rows, len(wanted), ranks.group()
+        self.device = wanted.device
+        self._received = torch.searchsorted(wanted, wanted.new_tensor(bounds)).diff().tolist()
+        self._sent = ranks.counts_from(self._received)
+        self._asked = locate(ranks.exchange(wanted, self._received, self._sent))
+
+    @classmethod
+    def around(cls, nodes: Tensor, rows: int) -> tuple["Halo | None", Tensor]:
+        """The halo that `nodes` need beside a share of `rows` nodes, and their extended rows."""
+        if ranks.count() == 1:
+            return None, nodes
+        bounds = ranks.starts(rows)
+        first, index = bounds[ranks.own()], index_type(bounds[-1] + rows)
+        needed = nodes.new_zeros(bounds[-1], dtype=torch.bool)
+        needed[nodes], needed[first : first + rows] = True, False
+        places = needed.cumsum(0, dtype=index).add_(rows - 1)
+        places[first : first + rows] = torch.arange(rows, device=nodes.device)
+        halo = cls(rows, needed.nonzero()[:, 0].to(index), bounds, lambda asked: asked - first)
+        return halo, places.index_select(0, nodes.flatten()).view(nodes.shape)
+
+    def extend(self, x: Tensor) -> Tensor:
+        """Differentiable: a halo row's gradient goes home to its rank."""
+        return _Extend.apply(x, self)
+
+    def fill(self, extended: Tensor, room: Tensor | None = None) -> Tensor:
+        """Fetch the halo into a matrix that has this rank's rows. `room` is from `outbox`."""
+        room = self.outbox(extended) if room is None else room
+        sent = torch.index_select(extended, 0, self._asked, out=room)
+        with ranks.joined(self._group):
+            ranks.exchange(sent, self._sent, self._received, extended[self.rows :])
+        return extended
+
+    def outbox(self, like: Tensor) -> Tensor:
+        return empty((len(self._asked), *like.shape[1:]), like)
+
+    def fold(self, extended: Tensor) -> Tensor:
+        """The transpose of `extend`: each of this rank's rows plus its copies in others' halos."""
+        with ranks.joined(self._group):
+            returned = ranks.exchange(
+                extended[self.rows :], self._received, self._sent, self.outbox(extended)
+            )
+        own = extended[: self.rows].clone()
+        # A rank asks for a row once, so adding rank by rank keeps the order fixed on a GPU.
+        for rows, part in zip(
+            self._asked.split(self._sent), returned.split(self._sent), strict=True
+        ):
+            own.index_add_(0, rows.long(), part)
+        return own
+
+
+class _Extend(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, halo: Halo) -> Tensor:
+        ctx.halo, extended = halo, empty((halo.rows + halo.size, *x.shape[1:]), x)
+        extended[: halo.rows] = x
+        return halo.fill(extended)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return ctx.halo.fold(grad), None

@@ -1,0 +1,101 @@
+"""Sparse products with a node matrix that may be stored away, or partly on other ranks.
+
+Columns do not mix in A·X, so a few at a time are loaded, extended by the halo and multiplied.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from fastgda.scale import batches, scratch
+from fastgda.scale.halo import Halo
+from fastgda_kernels.dense import empty
+from fastgda_kernels.spmm import Pattern, aggregate, aggregate_gradients
+
+_HALO_COLUMNS = 32  # of a whole graph's matrix whose halo is held at once
+
+
+def product(
+    pattern: Pattern, weights: Tensor, x: Tensor, halo: Halo | None, spare_x: bool = False
+) -> Tensor:
+    """`aggregate`, stored away if `x` is. With `spare_x`, the result may take the place of `x`."""
+    if halo is None and not batches.is_stored(x):
+        return aggregate(pattern, weights, x)
+    weights = weights[:, None] if weights.dim() == 1 else weights
+    overwrite = spare_x and not (x.requires_grad or weights.requires_grad)
+    return _Panels.apply(weights, x, pattern, halo, overwrite)
+
+
+def extended(x: Tensor, halo: Halo | None) -> Tensor:
+    """`halo.extend(x)`, stored away if `x` is."""
+    if halo is None or not batches.is_stored(x):
+        return halo.extend(x) if halo else x
+    rows = torch.arange(halo.rows + halo.size, device=halo.device)
+    identity = Pattern.of(rows, rows, (len(rows), len(rows)))
+    return product(identity, torch.ones_like(rows, dtype=x.dtype), x, halo)
+
+
+def weighted_rows(nodes: Tensor, weights: Tensor, x: Tensor) -> Tensor:
+    """out[i] = Σₖ weights[i, k] · x[nodes[i, k]], for any nodes."""
+    if not batches.is_divided():
+        return F.embedding_bag(nodes, x, per_sample_weights=weights, mode="sum")
+    halo, columns = Halo.around(nodes.flatten(), len(x))
+    rows = torch.arange(len(x), device=nodes.device).repeat_interleave(nodes.shape[1])
+    pattern = Pattern.of(rows, columns, (len(x), len(x) + (halo.size if halo else 0)))
+    return product(pattern, weights.flatten(), x, halo)
+
+
+class _Panels(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, weights: Tensor, x: Tensor, pattern: Pattern, halo: Halo | None, overwrite: bool
+    ) -> Tensor:
+        ctx.pattern, ctx.halo, ctx.batching = pattern, halo, batches.current()
+        ctx.save_for_backward(weights, x if ctx.needs_input_grad[0] else None)
+        ctx.shape, shape = x.shape, (len(pattern.rows.pointer) - 1, x.shape[1])
+        out = x.detach() if overwrite else batches.zeros_like(x, shape)
+        for head, columns, panel in _panels(x, weights, halo):
+            _put(out[:, columns], aggregate(pattern, weights[:, head], panel))
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        (weights, x), pattern, halo = ctx.saved_tensors, ctx.pattern, ctx.halo
+        with batches.batched(ctx.batching):
+            to_x = batches.zeros_like(grad, ctx.shape) if ctx.needs_input_grad[1] else None
+            to_weights = None if x is None else torch.zeros_like(weights)
+            inputs = _panels(x, weights, halo)
+            for head, columns, panel in _panels(grad, weights, None):
+                if to_weights is None:
+                    back = aggregate(pattern.transposed(), weights[:, head], panel)
+                else:
+                    own = weights[:, head, None]
+                    slope, back = aggregate_gradients(pattern, own, panel, next(inputs)[2])
+                    to_weights[:, head] += slope[:, 0]
+                if to_x is not None:
+                    _put(to_x[:, columns], halo.fold(back) if halo else back)
+                del back
+        return to_weights, to_x, None, None, None
+
+
+def _panels(x: Tensor, weights: Tensor, halo: Halo | None) -> Iterator[tuple[int, slice, Tensor]]:
+    """Some columns of one head at a time, on the device and extended. Each replaces the last."""
+    batching, span = batches.current(), x.shape[1] // weights.shape[1]
+    width = min(span, _HALO_COLUMNS if batching is None else batching.columns)
+    rows = len(x) + (halo.size if halo else 0)
+    room = empty((rows * width,), weights)
+    for head in range(weights.shape[1]):
+        for part in batches.slices(span, width):
+            columns = slice(head * span + part.start, head * span + part.stop)
+            panel = room[: rows * (part.stop - part.start)].view(rows, -1)
+            _put(panel[: len(x)], x[:, columns])
+            yield head, columns, halo.fill(panel) if halo else panel
+
+
+def _put(place: Tensor, values: Tensor) -> None:
+    for to, part in batches.views(place, values.detach()):
+        to.copy_(part)
+    scratch.release(place)

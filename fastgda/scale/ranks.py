@@ -1,0 +1,205 @@
+"""Collective operations among the processes of a job. With one process they change nothing.
+
+Every rank must make the same calls in the same order, so a branch may depend only on what all
+ranks know.
+"""
+
+import atexit
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from datetime import timedelta
+from functools import cache
+from itertools import accumulate, pairwise
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+T = TypeVar("T")
+
+_TIMEOUT = timedelta(minutes=10)
+_group: ContextVar["dist.ProcessGroup | None"] = ContextVar("group", default=None)
+
+
+def launched_group() -> "dist.ProcessGroup | None":
+    """All the ranks that `torchrun` or the program started, or None if there is only one."""
+    if not dist.is_available():
+        return None
+    if not dist.is_initialized():
+        if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "MASTER_ADDR" not in os.environ:
+            return None
+        _call(dist.init_process_group, _backend(), timeout=_TIMEOUT)
+        atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+    return _own_group(dist.group.WORLD) if dist.get_world_size() > 1 else None
+
+
+@contextmanager
+def joined(group: "dist.ProcessGroup | None") -> Iterator[None]:
+    """Within this, operations span the group. With None, this process works alone."""
+    token = _group.set(group if group is not None and group.size() > 1 else None)
+    try:
+        yield
+    finally:
+        _group.reset(token)
+
+
+def group() -> "dist.ProcessGroup | None":
+    return _group.get()
+
+
+def count() -> int:
+    return 1 if (ranks := group()) is None else ranks.size()
+
+
+def own() -> int:
+    return 0 if (ranks := group()) is None else ranks.rank()
+
+
+def on_this_machine() -> int:
+    """How many processes the launcher started here."""
+    return int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+
+
+def bounds(rows: int) -> list[int]:
+    """Rank r's share of `rows` rows is bounds[r] : bounds[r + 1]."""
+    return [rows * rank // count() for rank in range(count() + 1)]
+
+
+def share(rows: int) -> slice:
+    return slice(*bounds(rows)[own() : own() + 2])
+
+
+def starts(length: int) -> list[int]:
+    """Where each rank's part begins if this one's has `length` rows, and then the total."""
+    lengths = torch.zeros(count(), dtype=torch.int64)
+    lengths[own()] = length
+    return [0, *accumulate(total(lengths).tolist())]
+
+
+def size(x: Tensor) -> int:
+    """The rows of all ranks."""
+    return len(x) if group() is None else starts(len(x))[-1]
+
+
+def total(x: Tensor) -> Tensor:
+    """The sum of each rank's `x`. Across ranks it has no gradient."""
+    if group() is None:
+        return x
+    x = x.detach().clone(memory_format=torch.contiguous_format)
+    _call(dist.all_reduce, x, group=group())
+    return x
+
+
+def wait() -> None:
+    """Until every rank is here."""
+    total(torch.zeros(1))
+
+
+def on_any(holds: Tensor | bool) -> bool:
+    return bool(holds if group() is None else total(torch.tensor(int(holds))))
+
+
+def on_all(holds: Tensor | bool) -> bool:
+    return not on_any(not holds)
+
+
+def values(value: T) -> list[T]:
+    """Each rank's value, which is small and can be pickled."""
+    found: list[Any] = [value] * count()
+    if group() is not None:
+        _call(dist.all_gather_object, found, value, group=group())
+    return found
+
+
+def is_first_with(value: object) -> bool:
+    """Whether no lower rank has the same value, such as a path to write to."""
+    return values(value).index(value) == own()
+
+
+def gather(x: Tensor) -> Tensor:
+    """All ranks' rows, in order."""
+    if group() is None:
+        return x
+    places = starts(len(x))
+    whole = x.new_empty(places[-1], *x.shape[1:])
+    whole[places[own()] : places[own() + 1]] = x.detach()
+    for rank in range(count()):
+        _call(dist.broadcast, whole[places[rank] : places[rank + 1]], group=group(), group_src=rank)
+    return whole
+
+
+def exchange(
+    x: Tensor, sent: Sequence[int], received: Sequence[int] | None = None, out: Tensor | None = None
+) -> Tensor:
+    """Send each rank in turn its number of rows of `x`. Returns those that came, in rank order."""
+    received = counts_from(sent) if received is None else received
+    out = x.new_empty(sum(received), *x.shape[1:]) if out is None else out
+    _call(dist.all_to_all_single, out, x.contiguous(), list(received), list(sent), group=group())
+    return out
+
+
+def route(
+    num_nodes: int, nodes: Tensor, *columns: Tensor, keep_own: bool = True
+) -> list[tuple[Tensor, ...]]:
+    """Send each row of the columns to the rank whose share has its node.
+
+    Returns, for each column, what came from each rank, in the order in which it was given.
+    """
+    ends = bounds(num_nodes)
+    chosen = [
+        ((nodes >= low) & (nodes < high)).nonzero()[:, 0] if keep_own or rank != own() else None
+        for rank, (low, high) in enumerate(pairwise(ends))
+    ]
+    sent = [0 if rows is None else len(rows) for rows in chosen]
+    order, received = torch.cat([rows for rows in chosen if rows is not None]), counts_from(sent)
+    return [exchange(x.index_select(0, order), sent, received).split(received) for x in columns]
+
+
+def counts_from(sent: Sequence[int]) -> list[int]:
+    """Tell each rank how many rows it is about to get, and learn the same from each."""
+    return exchange(torch.tensor(sent), [1] * count(), [1] * count()).tolist()
+
+
+def rotated(x: Tensor, steps: int) -> Tensor:
+    """The `x` of the rank that is `steps` further round the ring."""
+    if steps % count() == 0:
+        return x
+    return exchange(x, [len(x) * ((own() - steps) % count() == rank) for rank in range(count())])
+
+
+@contextmanager
+def failing_together() -> Iterator[None]:
+    """If one rank refuses its part of the input, all raise its error."""
+    try:
+        yield
+    except (ValueError, FileExistsError) as error:
+        values(error)
+        raise
+    for found in values(None):
+        if found is not None:
+            raise found
+
+
+def _backend() -> str:
+    has_nccl = torch.cuda.is_available() and dist.is_nccl_available()
+    return "cpu:gloo,cuda:nccl" if has_nccl else "gloo"
+
+
+@cache
+def _own_group(world: object) -> "dist.ProcessGroup":
+    """Apart from the program's, which may lack gloo or a timeout."""
+    return _call(dist.new_group, backend=_backend(), timeout=_TIMEOUT)
+
+
+def _call(collective: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    try:
+        return collective(*args, **options)
+    except RuntimeError as error:
+        raise ConnectionError(
+            "another rank was lost or did not answer; run the job again to resume from its "
+            "checkpoint, or pass distributed=False if only some ranks call adapt "
+            f"({str(error).splitlines()[0]})"
+        ) from error

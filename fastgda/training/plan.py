@@ -1,0 +1,153 @@
+"""Choosing between whole-graph steps and mini-batches, and refusing a job that fits in neither."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+
+from fastgda.graph.graph import Graph
+from fastgda.graph.matrix import is_mostly_zeros
+from fastgda.models.network import Network
+from fastgda.scale import batches, ranks
+from fastgda.scale.batches import Batching
+from fastgda.training.memory import in_units, memory_at_hand
+
+
+class Cost(NamedTuple):
+    """A little below the least peaks that were measured with default settings."""
+
+    matrices: float  # of the embedding's size, on a whole graph
+    per_edge: int  # bytes
+    scores: int  # matrices of the logits' size
+    backward: bool = True  # whether what autograd keeps of a forward pass comes on top
+
+
+_COSTS = {
+    **dict.fromkeys(("pretrain", "shot", "bnm"), Cost(2.5, 20, 0)),
+    "auto": Cost(1.8, 32, 7, backward=False),
+    "graphcta": Cost(5.5, 100, 10),
+    "gmmda": Cost(2.5, 32, 10),
+    "soga": Cost(2.5, 70, 0),
+    "gtrans": Cost(9, 90, 0),
+}
+_FORWARD = Cost(1, 20, 1, backward=False)  # what any job takes
+_SMALL_NODES, _SMALL_EDGES = 20_000, 500_000  # below these, planning is a large part of the job
+_PROBE = 32  # nodes and edges of the graph on which autograd is watched
+_MARGIN, _HEADROOM = 0.9, 2.5  # on an estimate: for the least that a job takes, and for the most
+_ROWS, _LEAST_ROWS = 1 << 15, 1 << 8
+_COLUMNS, _LEAST_COLUMNS = 32, 4
+
+
+class Job(NamedTuple):
+    name: str
+    has_defaults: bool  # otherwise, only a forward pass is sure to be needed
+    is_divisible: bool
+
+
+class Needs(NamedTuple):
+    """Bytes on one rank, beyond the inputs."""
+
+    whole: float
+    narrow: float  # what stays on the device even in batches: edges and scores
+    row: float  # for each node of a batch
+    column: float  # for each column of a wide matrix in a sparse product
+
+
+def plan(
+    job: Job, network: Network, graphs: Sequence[Graph], limit: float | None, rows: int | None
+) -> Batching | None:
+    """None for whole-graph steps. Every rank comes to the same plan.
+
+    `graphs` are whole, `limit` is in GiB, and `rows` asks for batches of that size.
+    """
+    nodes, edges = sum(g.num_nodes for g in graphs), sum(g.num_edges for g in graphs)
+    if limit is None and rows is None and nodes < _SMALL_NODES and edges < _SMALL_EDGES:
+        return None
+    device = network.tiny.device
+    room = min(ranks.values(memory_at_hand(device) if limit is None else limit * 2**30))
+    likely = needs(_COSTS.get(job.name, _FORWARD), network, graphs)
+    sure = likely if job.has_defaults else needs(_FORWARD, network, graphs)
+    if rows is None and _HEADROOM * likely.whole <= room:
+        return None
+    obstacle = obstacle_to_dividing(job, network)
+    if obstacle and rows is not None:
+        raise ValueError(f"batch_size cannot be used: {obstacle}")
+    floor = sure.narrow + (rows or _LEAST_ROWS) * sure.row + _LEAST_COLUMNS * sure.column
+    if (least := _MARGIN * (sure.whole if obstacle else floor)) > room:
+        raise MemoryError(
+            f"this job on {nodes:,} nodes and {edges:,} edges needs at least {in_units(least)} "
+            f"more memory on {device}{'' if obstacle else ', even in mini-batches'}, and "
+            f"{in_units(room)} is {'free' if limit is None else 'allowed'}; use more memory"
+            f"{f' ({obstacle})' if obstacle else ' or more machines'}, or set memory_limit to inf "
+            "to try anyway"
+        )
+    if obstacle:
+        return None
+    spare = (room - likely.narrow) / _HEADROOM
+    rows = rows or _power_of_two(spare / 2 / likely.row, _LEAST_ROWS, _ROWS)
+    columns = _power_of_two(spare / likely.column, _LEAST_COLUMNS, _COLUMNS)
+    on_host = device.type != "cpu" and _HEADROOM * likely.whole <= memory_at_hand(
+        torch.device("cpu")
+    )
+    return Batching(rows, columns, device, on_disk=not on_host)
+
+
+def obstacle_to_dividing(job: Job, network: Network) -> str | None:
+    if not job.is_divisible:
+        return f"{job.name} needs the whole graph at once{'' if job.has_defaults else ' here'}"
+    if not network.is_divisible:
+        return "the model reads other nodes in a way that needs the whole graph at once"
+    return None
+
+
+def require_memory(name: str, network: Network, graph: Graph, limit: float | None) -> None:
+    """For a job that cannot be divided."""
+    plan(Job(name, True, False), network, [graph], limit, None)
+
+
+def needs(cost: Cost, network: Network, graphs: Sequence[Graph]) -> Needs:
+    kept, embedding, logits = _probe(network, _PROBE, _PROBE)
+    per_node, per_edge = cost.matrices * embedding, 0.0
+    if cost.backward:
+        per_node += (_probe(network, 2 * _PROBE, _PROBE)[0] - kept) / _PROBE
+    if cost.backward or not network.is_all_standard:
+        per_edge = (_probe(network, _PROBE, 2 * _PROBE)[0] - kept) / _PROBE
+    nodes, edges = (sum(sizes) / ranks.count() for sizes in zip(*map(_sizes, graphs), strict=True))
+    narrow = cost.per_edge * network.uses_edges * edges + cost.scores * logits * nodes
+    features = network.tiny.x[0].nbytes * (not is_mostly_zeros(graphs[0].x))
+    moved = features * (network.tiny.device != graphs[0].x.device)
+    longest = max(graph.num_nodes for graph in graphs)  # a halo may be nearly all of it
+    return Needs(
+        whole=narrow + (per_node + moved) * nodes + per_edge * edges,
+        narrow=narrow,
+        row=per_node + features,
+        column=2 * longest * network.tiny.x.itemsize,
+    )
+
+
+def _sizes(graph: Graph) -> tuple[int, int]:
+    return graph.num_nodes, graph.num_edges
+
+
+@batches.undivided()
+def _probe(network: Network, nodes: int, edges: int) -> tuple[int, int, int]:
+    """The bytes that autograd keeps on a graph of this size, and those of one node's outputs."""
+    x = network.tiny.x.new_zeros(nodes, network.tiny.x.shape[1])
+    number = torch.arange(edges, device=x.device)
+    edge_index = torch.stack([number, number + 1 + number // _PROBE]) % _PROBE
+    sizes = {}
+
+    def measure(tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.layout == torch.strided and tensor.is_floating_point():
+            sizes[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor.detach()
+
+    with torch.autograd.graph.saved_tensors_hooks(measure, lambda tensor: tensor):
+        embedding, logits = network(Graph(x, edge_index))
+    sizes.pop(x.data_ptr(), None)
+    return sum(sizes.values()), embedding[0].nbytes, logits[0].nbytes
+
+
+def _power_of_two(most: float, low: int, high: int) -> int:
+    """Few sizes are ever chosen, so that free memory seldom changes a result's last digits."""
+    return 1 << int(min(max(most, low), high)).bit_length() - 1

@@ -1,0 +1,76 @@
+"""What the ranks of test_ranks.py run: python -m tests.scale.worker TASK FOLDER."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+import torch
+
+import fastgda
+from fastgda.scale import ranks
+from fastgda.training import checkpoint
+from tests.scale import cases
+
+TASK, FOLDER, RANK = sys.argv[1], Path(sys.argv[2]), int(os.environ["RANK"])
+
+
+def refusal(call):
+    try:
+        call()
+    except ValueError as error:
+        return str(error)
+    return None
+
+
+def everything(names):
+    found = {}
+    for name in names:
+        job = cases.JOBS[name]()
+        for size in None, 100:
+            result = job(batch_size=size)
+            found[name, size] = cases.answer(result), result.report.plan
+    with ranks.joined(ranks.launched_group()):
+        found["kernels"] = cases.kernels()[0]
+        share = cases.share_of_a_ring()
+        found["held"] = share.num_nodes, share.num_edges, share.adjacency.halo.size
+    job = cases.JOBS["auto"]()
+    alone = {
+        "other seeds": job(seed=RANK),
+        "baseline": cases.messy("GCN", fastgda.BNM(rounds=1))(),
+        "whole model": cases.messy("TAGConv", "auto")(),
+    }
+    found["alone"] = {name: (r.report.ranks, r.report.notes) for name, r in alone.items()}
+    if RANK == 0:
+        found["one rank"] = job(distributed=False).report.ranks
+    job.args[1].x[-1, 3] = torch.nan
+    found["refusal"] = refusal(job)
+    return found
+
+
+def die_before_saving(round_number):
+    """So that rank 0 has saved one round more than rank 1."""
+    save = checkpoint.Checkpoint.save
+
+    def dying(self, stage, state, done):
+        if len(done) == round_number:
+            os.kill(os.getpid(), signal.SIGKILL)
+        save(self, stage, state, done)
+
+    checkpoint.Checkpoint.save = dying
+
+
+def resumable():
+    found = {}
+    for name in "graphcta", "gmmda", "auto":
+        rounds, job = [], cases.JOBS[name]()
+        progress = fastgda.Checkpoint(FOLDER / name, every=0)
+        result = job(checkpoint=progress, callback=lambda r, rounds=rounds: rounds.append(r.number))
+        found[name] = cases.answer(result), cases.answer(job()), rounds
+    return found
+
+
+if TASK == "die" and RANK == 1:
+    die_before_saving(2)
+names = cases.JOBS if TASK == "all" else ["auto", "graphcta, weighted", "gmmda, vectors"]
+torch.save(resumable() if TASK in ("die", "resume") else everything(names), FOLDER / f"{RANK}.pt")
