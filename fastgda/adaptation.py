@@ -32,6 +32,7 @@ from fastgda.training.loop import Round, Run, choose_device
 from fastgda.training.memory import peak_memory
 from fastgda.training.plan import Job
 from fastgda.training.pretrain import checked_labels
+from fastgda_kernels.dense import softmax
 
 
 def adapt(
@@ -110,12 +111,12 @@ def adapt(
             run.resumable(checkpoint, model=[model], data=data, settings=settings)
         )
 
-        problem, sample = _problem(method, network, own, own_source, class_shares)
+        chosen = Sample.choose(target.num_nodes)
+        problem, first = _problem(method, network, own, own_source, class_shares, chosen)
         schema = _completed(schema, Schema.of(graph), problem.before.logits.shape[1])
         outcome = method.adapt(problem, run)
         schema.attach(outcome.model)
-        if outcome.after.embedding is not problem.before.embedding:
-            sample = sample.then(outcome.after.embedding)
+        last = nodes.take(outcome.after.embedding, chosen) if method.reads_embedding else first
         before, after = (_probabilities(output) for output in (problem.before, outcome.after))
         # Without the sparse patterns cached on it. A divided graph stays where the user has it.
         original = replace(target if batches.is_divided() else problem.graph)
@@ -130,7 +131,7 @@ def adapt(
             report=_report(method, original, before, after, outcome, notes, run, schema, started),
             edits=edits,
             original=original,
-            sample=sample,
+            sample=Sample.of(chosen, first, last),
         )
 
 
@@ -153,8 +154,8 @@ def predict(
         check_values(target, dtype)
         network = Network(model, target, device=run.device)
         job = Job("predict", has_defaults=True, is_divisible=True)
-        with divided(job, network, [target], memory_limit, batch_size), torch.no_grad():
-            return _probabilities(network(target.to(run.device, dtype)))
+        with divided(job, network, [target], memory_limit, batch_size):
+            return _probabilities(network.score(target.to(run.device, dtype), torch.arange(0)))
 
 
 def _problem(
@@ -163,22 +164,27 @@ def _problem(
     graph: Graph,
     source: Source | None,
     class_shares: Sequence[float] | Tensor | None,
-) -> tuple[Problem, Sample]:
-    """Bring the graphs to the device, and score the target with the unadapted model."""
+    chosen: Tensor,
+) -> tuple[Problem, Tensor]:
+    """Bring the graphs to the device and score the target. Also gives the `chosen` embeddings."""
     device, dtype = network.tiny.device, network.tiny.x.dtype
     graph = graph.to(device, dtype)
     source = source and Source(source.graph.to(device, dtype), source.labels.to(device))
-    with torch.no_grad():
-        embedding, logits = network(graph)
+    if method.reads_embedding:
+        with torch.no_grad():
+            embedding, logits = network(graph)
+        sample = nodes.take(embedding, chosen)
+    else:
+        sample, logits = network.score(graph, chosen)
+        embedding = logits[:, :0]
     if not are_finite(logits):
         raise ValueError("the model gives NaN or infinite scores on this graph")
     shares = None if class_shares is None else _checked_shares(class_shares, logits)
-    kept = embedding if method.reads_embedding else logits[:, :0]
-    return Problem(network, graph, Output(kept, logits), source, shares), Sample.of(embedding)
+    return Problem(network, graph, Output(embedding, logits), source, shares), sample
 
 
 def _probabilities(output: Output) -> Tensor:
-    return ranks.gather(nodes.mapped(lambda rows: rows.softmax(1), output.logits.detach()))
+    return ranks.gather(nodes.mapped(softmax, output.logits.detach()))
 
 
 def _resolve(method: str | Method, source: Data | None) -> Method:

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -12,9 +11,8 @@ from fastgda.graph.adjacency import Adjacency
 from fastgda.graph.features import Features
 from fastgda.graph.matrix import FeatureMatrix, is_mostly_zeros
 from fastgda.scale import batches, ranks
+from fastgda.scale.routing import routed
 from fastgda_kernels.edges import index_type
-
-_ROUTED_EDGES = 1 << 21  # at a time
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,23 +112,14 @@ def with_edges(x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None)
     if ranks.count() == 1:
         return Graph(x, edge_index, edge_weight)
     nodes, starts = ranks.size(x), ranks.starts(edge_index.shape[1])
-    index = index_type(nodes, starts[-1])
-    longest = max(stop - start for start, stop in pairwise(starts))
-    edges, weights = [], []
-    for part in batches.slices(longest, _ROUTED_EDGES):
-        source, target = edge_index[:, part].to(index)
-        numbers = torch.arange(len(source)).to(source) + (starts[ranks.own()] + part.start)
-        edges.append(ranks.route(nodes, target, source, target, numbers))
-        if edge_weight is not None:
-            weights.append(ranks.route(nodes, target, edge_weight[part]))
-    source, target, numbers = (_by_sender([part[row] for part in edges]) for row in range(3))
-    weight = _by_sender([part[0] for part in weights]) if weights else None
-    return Graph(x, torch.stack([source, target]).long(), weight, edge_numbers=numbers)
-
-
-def _by_sender(rounds: list[tuple[Tensor, ...]]) -> Tensor:
-    """What each rank sent in each round, joined in the order of the whole list of edges."""
-    return torch.cat([part for sender in zip(*rounds, strict=True) for part in sender])
+    numbers = starts[ranks.own()], starts[ranks.own() + 1]
+    values = [
+        edge_index,
+        torch.arange(*numbers, dtype=index_type(starts[-1]), device=edge_index.device),
+    ]
+    values += [] if edge_weight is None else [edge_weight]
+    edge_index, edge_numbers, *weight = routed(nodes, edge_index[1], *values)
+    return Graph(x, edge_index, weight[0] if weight else None, edge_numbers=edge_numbers)
 
 
 def _own(tensor: Tensor, device: torch.device, dtype: torch.dtype) -> Tensor:

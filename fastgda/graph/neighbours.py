@@ -7,6 +7,7 @@ from torch import Tensor
 
 from fastgda.scale import ranks
 from fastgda.scale.halo import Halo
+from fastgda.scale.routing import routed
 from fastgda_kernels.dense import empty
 from fastgda_kernels.edges import index_type
 from fastgda_kernels.neighbours import Lists
@@ -21,7 +22,7 @@ class Neighbours:
         self._halo, ends = Halo.around(_with_outgoing(ends, len(like)), len(like))
         self._columns = len(like) + (self._halo.size if self._halo else 0)
         self._lists = Lists.of(ends[0], ends[1], len(like), self._columns)
-        self._room: list[Tensor] = []
+        self._room = like.new_empty(0)
         self.degree = self._lists.pointer.diff().to(like)
 
     def sum(self, values: Tensor) -> Tensor:
@@ -42,16 +43,14 @@ class Neighbours:
     def _walk(self, scores: Tensor, restart: float) -> Tensor:
         n, halo = len(scores), self._halo
         share, result = (1 - restart) / (1 + self.degree.to(scores)), empty(scores.shape, scores)
-        if (
-            not self._room or self._room[0].shape[1] != scores.shape[1]
-        ):  # kept: fresh memory is slow
-            self._room = [empty((self._columns, scores.shape[1]), scores) for _ in range(2)]
-            self._room += [halo.outbox(scores)] if halo else []
-        now, then, *outbox = self._room
+        size, outbox = self._columns * scores.shape[1], halo and halo.outbox(scores)
+        if len(self._room) < 2 * size:  # kept between calls, as fresh memory is slow to write
+            self._room = empty((2 * size,), scores)
+        now, then = self._room[: 2 * size].view(2, self._columns, -1)
         now[:n], home = scores, torch.mul(scores, restart, out=result)
         for step in range(1, _STEPS + 1):
             out = result if step == _STEPS else then[:n]
-            self._lists.sum(halo.fill(now, *outbox) if halo else now, 1.0, out, share, home)
+            self._lists.sum(halo.fill(now, outbox) if halo else now, 1.0, out, share, home)
             now, then = then, now
         return result
 
@@ -75,6 +74,8 @@ def _with_outgoing(edge_index: Tensor, rows: int) -> Tensor:
     if ranks.count() == 1:
         return edge_index
     total = ranks.starts(rows)[-1]
-    source, target = ends = edge_index.to(index_type(total))
-    sent = ranks.route(total, source, source, target, keep_own=False)
-    return torch.stack([torch.cat([own, *parts]) for own, parts in zip(ends, sent, strict=True)])
+    ends = empty(edge_index.shape, edge_index.new_empty(0, dtype=index_type(total))).copy_(
+        edge_index
+    )
+    (outgoing,) = routed(total, ends[0], ends, keep_own=False)
+    return torch.cat([ends, outgoing], 1, out=empty((2, ends.shape[1] + outgoing.shape[1]), ends))

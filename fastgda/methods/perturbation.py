@@ -9,6 +9,7 @@ from fastgda.graph.features import Features
 from fastgda.graph.graph import Graph
 from fastgda.scale import batches, nodes, ranks
 from fastgda.scale.halo import Halo
+from fastgda.scale.routing import routed
 from fastgda_kernels.edges import Groups, perturb, project_budget, project_part
 from fastgda_kernels.infonce import invert
 
@@ -172,7 +173,7 @@ class EdgeFlips:
 
 def _sent_to(num_nodes: int, owners: Tensor, keys: Tensor) -> Tensor:
     """The keys, from all ranks, whose owners are nodes of this rank."""
-    return keys if ranks.count() == 1 else torch.cat(ranks.route(num_nodes, owners, keys)[0])
+    return keys if ranks.count() == 1 else routed(num_nodes, owners, keys)[0]
 
 
 def _length(gradient: Tensor) -> Tensor:

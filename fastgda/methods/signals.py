@@ -8,6 +8,7 @@ from torch import Tensor
 
 from fastgda.graph.neighbours import Neighbours
 from fastgda.scale import nodes, ranks
+from fastgda_kernels.dense import softmax
 
 
 def centring(scores: Tensor) -> Callable[[Tensor], Tensor]:
@@ -35,7 +36,7 @@ def standard(scores: Tensor) -> Tensor:
 
 
 def mean_probabilities(logits: Tensor) -> Tensor:
-    return nodes.mean(logits, lambda rows: rows.softmax(1))
+    return nodes.mean(logits, lambda rows: softmax(rows))
 
 
 def answer_shares(logits: Tensor) -> Tensor:
@@ -58,7 +59,7 @@ def mutual_information(logits: Tensor) -> Tensor:
 def clarity(logits: Tensor) -> float:
     """From 0 when every node has the same probabilities to 1 when each is certain."""
     mean = mean_probabilities(logits)
-    variance = nodes.mean(logits, lambda rows: (rows.softmax(1) - mean).square_())
+    variance = nodes.mean(logits, lambda rows: (softmax(rows) - mean).square_())
     return float(variance.sum() / (mean * (1 - mean)).sum().clamp(min=1e-12))
 
 

@@ -85,7 +85,10 @@ class Network:
         if batches.current() is not None:
             assert isinstance(x, Features)
             embedding, logits = in_passes(
-                lambda part, hop: self._call_divided(part, edges, hop), self.parameters(), x, edges
+                lambda _, part, hop: self._call_divided(part, edges, hop),
+                self.parameters(),
+                x,
+                edges,
             )
             return Output(embedding, batches.resident(logits))
         x = x.whole if isinstance(x, Features) else x
@@ -97,6 +100,26 @@ class Network:
             return self._call(x, edges.edge_index, weight, None)
         bound = Edges(edges.edge_index, lambda: Hop(edges), lambda given: given, False)
         return self._call(x, edges.edge_index, weight, bound)
+
+    @torch.no_grad()
+    def score(self, graph: Graph, chosen: Tensor) -> Output:
+        """All logits, and the embeddings of only the `chosen` nodes."""
+        if batches.current() is None:
+            embedding, logits = self(graph)
+            return Output(nodes.take(embedding, chosen), logits)
+        edges, found = graph.adjacency, dict[str, Tensor]()
+        chosen = chosen.to(graph.device) - ranks.share(graph.total_nodes).start
+
+        def model(rows: slice, part: Tensor, hop: Callable[[], Hop]) -> tuple[Tensor]:
+            embedding, logits = self._call_divided(part, edges, hop)
+            if not found:
+                found["rows"] = embedding.new_zeros(len(chosen), embedding.shape[1])
+            inside = (chosen >= rows.start) & (chosen < rows.stop)
+            found["rows"][inside] = embedding[chosen[inside] - rows.start]
+            return (logits,)
+
+        (logits,) = in_passes(model, (), graph.features, edges)
+        return Output(ranks.total(found["rows"]), batches.resident(logits))
 
     def logits_alone(self, graph: Graph, loops: bool) -> Tensor:
         """What the model makes of each node with no edge, or with only a loop."""

@@ -17,13 +17,13 @@ from fastgda.graph.features import Features
 from fastgda.graph.hops import BatchHop, Hop, Unfinished
 from fastgda.scale import batches
 
-Model = Callable[[Tensor, Callable[[], Hop]], tuple[Tensor, ...]]
+Model = Callable[[slice, Tensor, Callable[[], Hop]], tuple[Tensor, ...]]
 
 
 def in_passes(
     model: Model, parameters: Sequence[Tensor], x: Features, edges: Adjacency
 ) -> tuple[Tensor, ...]:
-    """What `model(x, next_hop)` gives, stored away."""
+    """What `model(rows, x, next_hop)` gives for each batch, stored away."""
     finished: dict[Any, Tensor] = {}
     reached: dict[Any, Callable[..., Tensor]] = {}
     own = x.node_matrices
@@ -31,7 +31,9 @@ def in_passes(
     def run(keys: list[Any], rows: slice, *parts: Tensor) -> tuple[Tensor, ...]:
         results, places = dict(zip(keys, parts[len(own) :], strict=True)), count()
         try:
-            return model(x.batch(rows, *parts[: len(own)]), lambda: BatchHop(next(places), results))
+            return model(
+                rows, x.batch(rows, *parts[: len(own)]), lambda: BatchHop(next(places), results)
+            )
         except Unfinished as stop:
             reached.setdefault(stop.key, stop.step)
             return stop.inputs

@@ -6,8 +6,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fastgda.scale import nodes, ranks
-
 _SIZE = 1500
 
 
@@ -18,25 +16,19 @@ class Sample(NamedTuple):
     before: Tensor  # (s, h)
     after: Tensor
 
-    @classmethod
-    def of(cls, before: Tensor) -> "Sample":
-        """Of the unadapted embeddings, which stand for the adapted ones too until `then`."""
-        chosen = torch.randperm(ranks.size(before), generator=torch.Generator().manual_seed(0))
-        rows = _rows(before, chosen := chosen[:_SIZE].clone())
-        return cls(chosen, rows, rows)
+    @staticmethod
+    def choose(num_nodes: int) -> Tensor:
+        return torch.randperm(num_nodes, generator=torch.Generator().manual_seed(0))[:_SIZE].clone()
 
-    def then(self, after: Tensor) -> "Sample":
-        return self._replace(after=_rows(after, self.nodes))
+    @classmethod
+    def of(cls, nodes: Tensor, before: Tensor, after: Tensor) -> "Sample":
+        return cls(nodes, *(z.detach().float().cpu() for z in (before, after)))
 
     def maps(self) -> tuple[Tensor, Tensor]:
         """Two (s, 2) maps within [−1, 1], the second turned to lie over the first."""
         before, after = _principal_plane(self.before), _principal_plane(self.after)
         left, _, right = torch.linalg.svd(after.T @ before)  # orthogonal Procrustes
         return _framed(before), _framed(after @ left @ right)
-
-
-def _rows(z: Tensor, chosen: Tensor) -> Tensor:
-    return nodes.take(z.detach(), chosen).float().cpu()
 
 
 def _principal_plane(z: Tensor) -> Tensor:

@@ -10,6 +10,9 @@ from fastgda.scale import ranks
 from fastgda_kernels.dense import empty
 from fastgda_kernels.edges import index_type
 
+_NEARLY_ALL = 0.9  # of another rank's rows, from which sending all is quicker than picking them
+_PIECE = 1 << 20
+
 
 class Halo:
     """An extended matrix has this rank's `rows` rows, and then the `size` rows of the halo."""
@@ -23,6 +26,7 @@ class Halo:
         self._received = torch.searchsorted(wanted, wanted.new_tensor(bounds)).diff().tolist()
         self._sent = ranks.counts_from(self._received)
         self._asked = locate(ranks.exchange(wanted, self._received, self._sent))
+        self._sends_all = torch.equal(self._asked, torch.arange(rows).to(self._asked))
 
     @classmethod
     def around(cls, nodes: Tensor, rows: int) -> tuple["Halo | None", Tensor]:
@@ -32,11 +36,16 @@ class Halo:
         bounds = ranks.starts(rows)
         first, index = bounds[ranks.own()], index_type(bounds[-1] + rows)
         needed = nodes.new_zeros(bounds[-1], dtype=torch.bool)
-        needed[nodes], needed[first : first + rows] = True, False
+        for part in nodes.flatten().split(_PIECE):
+            needed.index_fill_(0, part.long(), True)
+        for share in needed.tensor_split(bounds[1:-1]):
+            share |= share.count_nonzero() > _NEARLY_ALL * len(share)
+        needed[first : first + rows] = False
         places = needed.cumsum(0, dtype=index).add_(rows - 1)
         places[first : first + rows] = torch.arange(rows, device=nodes.device)
         halo = cls(rows, needed.nonzero()[:, 0].to(index), bounds, lambda asked: asked - first)
-        return halo, places.index_select(0, nodes.flatten()).view(nodes.shape)
+        found = torch.index_select(places, 0, nodes.flatten(), out=empty((nodes.numel(),), places))
+        return halo, found.view(nodes.shape)
 
     def extend(self, x: Tensor) -> Tensor:
         """Differentiable: a halo row's gradient goes home to its rank."""
@@ -44,8 +53,10 @@ class Halo:
 
     def fill(self, extended: Tensor, room: Tensor | None = None) -> Tensor:
         """Fetch the halo into a matrix that has this rank's rows. `room` is from `outbox`."""
-        room = self.outbox(extended) if room is None else room
-        sent = torch.index_select(extended, 0, self._asked, out=room)
+        sent = extended[: self.rows]
+        if not self._sends_all:
+            room = self.outbox(extended) if room is None else room
+            sent = torch.index_select(sent, 0, self._asked, out=room)
         with ranks.joined(self._group):
             ranks.exchange(sent, self._sent, self._received, extended[self.rows :])
         return extended

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
 from functools import cache
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from typing import Any, TypeVar
 
 import torch
@@ -139,23 +139,6 @@ def exchange(
     out = x.new_empty(sum(received), *x.shape[1:]) if out is None else out
     _call(dist.all_to_all_single, out, x.contiguous(), list(received), list(sent), group=group())
     return out
-
-
-def route(
-    num_nodes: int, nodes: Tensor, *columns: Tensor, keep_own: bool = True
-) -> list[tuple[Tensor, ...]]:
-    """Send each row of the columns to the rank whose share has its node.
-
-    Returns, for each column, what came from each rank, in the order in which it was given.
-    """
-    ends = bounds(num_nodes)
-    chosen = [
-        ((nodes >= low) & (nodes < high)).nonzero()[:, 0] if keep_own or rank != own() else None
-        for rank, (low, high) in enumerate(pairwise(ends))
-    ]
-    sent = [0 if rows is None else len(rows) for rows in chosen]
-    order, received = torch.cat([rows for rows in chosen if rows is not None]), counts_from(sent)
-    return [exchange(x.index_select(0, order), sent, received).split(received) for x in columns]
 
 
 def counts_from(sent: Sequence[int]) -> list[int]:

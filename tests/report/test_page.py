@@ -93,7 +93,8 @@ def test_the_most_changed_nodes_and_edges(result):
 
 def test_the_map_has_a_fixed_size_and_ignores_a_rotation():
     z = torch.randn(4000, 8) * torch.tensor([5, 3, 1, 1, 1, 1, 1, 1])
-    sample = Sample.of(z, z @ torch.linalg.qr(torch.randn(8, 8)).Q)
+    nodes = Sample.choose(len(z))
+    sample = Sample.of(nodes, z[nodes], z[nodes] @ torch.linalg.qr(torch.randn(8, 8)).Q)
     before, after = sample.maps()
     assert before.shape == (1500, 2) and torch.equal(sample.before, z[sample.nodes])
     torch.testing.assert_close(before, after, atol=1e-4, rtol=0)

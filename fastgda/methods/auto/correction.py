@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from fastgda.scale import nodes, ranks
+from fastgda_kernels.dense import softmax
 
 _FLOOR = 1e-3  # on variances of standardised scores, and on the size of a cluster
 
@@ -48,7 +49,7 @@ def exact_share_bias(logits: Tensor, shares: Tensor) -> Tensor:
     """The same to a thousandth of each share, which takes longer the surer the model is."""
     bias = torch.zeros_like(shares)
     for _ in range(1000):
-        found = nodes.mean(logits, lambda rows: rows.add(bias).softmax(1))  # noqa: B023
+        found = nodes.mean(logits, lambda rows: softmax(rows.add(bias)))  # noqa: B023
         step = (shares / found.clamp(min=1e-12)).log()
         if step.abs().max() < 1e-3:
             break

@@ -26,6 +26,7 @@ from fastgda.methods.signals import spread, standard
 from fastgda.models.backbones import Backbone
 from fastgda.scale import nodes
 from fastgda.training.loop import Run
+from fastgda_kernels.dense import softmax
 
 _NODES_PER_CLASS = 10  # fewer than this support no estimate
 _HALF_TRUST_NODES = 300
@@ -188,10 +189,10 @@ class Search:
         self.run.train(stage, trainer, self.rounds)
         scores = trainer.scores[self.sample]
         z, taught = standard(scores), trainer.teacher()(scores)
-        matrix, bias = clusters(z, taught.softmax(1))
+        matrix, bias = clusters(z, softmax(taught))
         clustered = z @ matrix + bias
         # How well the classes explain the new scores and the model's own, less what they cost.
-        labels = clustered.softmax(1)
+        labels = softmax(clustered)
         explained = separation(z, labels) + separation(standard(self.sampled), labels)
         likelihood = explained - float(signals.mutual_information(clustered))
         return Trial(trainer, matrix, bias, clustered, taught, likelihood)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from fastgda.graph.neighbours import Neighbours
@@ -11,6 +12,7 @@ from fastgda.methods.auto.ridge import Ridge
 from fastgda.methods.signals import mean_probabilities, spread, standard, standardising
 from fastgda.scale import nodes, ranks
 from fastgda.training.state import State
+from fastgda_kernels.dense import softmax
 
 PENALTY = 3.0
 _SHARPNESS = 3.0  # the spread of the logits behind pseudo-labels
@@ -44,16 +46,18 @@ class SelfTraining:
 
     def step(self, index: int) -> dict[str, Tensor]:
         teacher = self.teacher()
-        labels = nodes.mapped(lambda rows: teacher(rows).softmax(1), self.scores)
+        labels = nodes.mapped(lambda rows: softmax(teacher(rows)), self.scores)
         # Dividing by the root of its share gives a small class the same noise as a large one.
         noise = nodes.mean(labels).clamp(min=1e-12).sqrt()
         weight = self.ridge.solve(labels, PENALTY) / noise
         del labels
-        learned = self.neighbours.smooth(self.ridge.predict(weight), self.restart)
-        scale = 1 / spread(learned[self.sample]).clamp(min=1e-6)
+        # Only differences between classes matter, so the first stays 0 and need not be smoothed.
+        weight = weight - weight[:, :1]
+        learned = self.neighbours.smooth(self.ridge.predict(weight[:, 1:]), self.restart)
+        scale = 1 / spread(F.pad(learned[self.sample], (1, 0))).clamp(min=1e-6)
         previous = standard(self.scores[self.sample])
         self.weight.copy_(scale * weight)
-        torch.addcmul(learned.mul_(scale), self.smoothed, self.anchor_scale, out=self.scores)
+        torch.mul(self.smoothed, self.anchor_scale, out=self.scores)[:, 1:].addcmul_(learned, scale)
         return {"change_in_scores": spread(standard(self.scores[self.sample]) - previous)}
 
     def state(self) -> State:

@@ -6,7 +6,7 @@ from torch import Tensor
 from fastgda.mixture import GaussianMixture
 from fastgda.scale import batches, nodes, ranks
 from fastgda.training.state import State
-from fastgda_kernels.dense import linear
+from fastgda_kernels.dense import linear, softmax
 
 _HEAVIEST = 4  # a target sample counts for at most this many source samples
 _LEAST_DRAWS = 2048  # a small target is drawn several times over
@@ -90,6 +90,6 @@ def balanced(logits: Tensor, shares: Tensor, pull: float) -> Tensor:
     """
     bias = torch.zeros_like(shares)
     for _ in range(8):
-        found = nodes.mean(logits, lambda rows: (rows + bias).softmax(1)) + 1e-4  # noqa: B023
+        found = nodes.mean(logits, lambda rows: softmax(rows + bias)) + 1e-4  # noqa: B023
         bias += (pull * (shares / found).log() - bias) / (1 + pull)
-    return (logits + bias).softmax(1)
+    return softmax(logits + bias)

@@ -13,7 +13,7 @@ from fastgda.graph.adjacency import Adjacency
 from fastgda.models.network import Output
 from fastgda.scale import batches, nodes, ranks
 from fastgda.scale.products import weighted_rows
-from fastgda_kernels.dense import class_sums, linear, unit_rows
+from fastgda_kernels.dense import class_sums, linear, softmax, unit_rows
 from fastgda_kernels.infonce import contrast, invert, log_negatives, log_sampled
 
 
@@ -53,7 +53,7 @@ class Banks:
 
 def sharpen(logits: Tensor) -> Tensor:
     """p² over its sum across nodes, which gives each class the same total."""
-    squares = logits.softmax(1).square()
+    squares = softmax(logits).square()
     return squares / ranks.total(squares.sum(0)).clamp(min=torch.finfo(squares.dtype).tiny)
 
 

@@ -161,24 +161,24 @@ def prefetch(_: Any, array: Any, offset: Any, count: Any) -> Any:
         last = builder.sub(args[2], _I64(1))
         for lane in range(0, LANES, 16):
             line = builder.gep(start, [_call(builder, "llvm.smin.i64", _I64, _I64(lane), last)])
-            _ask_for(builder, line)
+            _ask_for(builder, line, 3)
 
     return types.void(array, types.int64, types.int64), build
 
 
 @intrinsic
 def prefetch_line(_: Any, array: Any, offset: Any) -> Any:
-    """Ask for the cache line of one element."""
+    """Bring one element's line to the L2 cache, which can await more lines than the L1 can."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        _ask_for(builder, _address(context, builder, signature, args))
+        _ask_for(builder, _address(context, builder, signature, args), 2)
 
     return types.void(array, types.int64), build
 
 
-def _ask_for(builder: Any, address: Any) -> None:
+def _ask_for(builder: Any, address: Any, locality: int) -> None:
     line = builder.bitcast(address, cgutils.voidptr_t)
-    _call(builder, "llvm.prefetch.p0", ir.VoidType(), line, _I32(0), _I32(3), _I32(1))
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), line, _I32(0), _I32(locality), _I32(1))
 
 
 def _define(operation: Any, build: Callable[..., Any]) -> None:

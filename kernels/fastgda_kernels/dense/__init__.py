@@ -10,6 +10,7 @@ from torch import Tensor
 from fastgda_kernels.backends import backend_for, select
 
 EPSILON = 1e-12  # rows shorter than this are divided by it, as in torch's `normalize`
+_SHORT_ROWS = 16
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -25,6 +26,13 @@ def unit_rows(x: Tensor) -> Tensor:
         return _UnitRows.apply(x)
     length = torch.linalg.vector_norm(x, dim=1, keepdim=True)
     return x * ((length > 0) / length.clamp(min=EPSILON))
+
+
+def softmax(x: Tensor) -> Tensor:
+    """Along rows. On a CPU, torch is six times slower along short rows than across them."""
+    if x.is_cpu and x.shape[1] < _SHORT_ROWS:
+        return x.T.contiguous().softmax(0).T.contiguous()
+    return x.softmax(1)
 
 
 def class_sums(x: Tensor, labels: Tensor, classes: int) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 from fastgda_kernels._cpu.launch import balanced_bounds, element, empty, kernel, threads
 from fastgda_kernels._cpu.vectors import FEW, load_few, prefetch_line, splat, store_first
 
-_AHEAD = 48  # entries between asking for a row and using it
+_AHEAD = 96  # entries between asking for a row and using it
 _SHORT = 48  # the longest list that is sorted by insertion
 
 
@@ -112,7 +112,7 @@ def _sums(
                 for entry in range(pointer[row], pointer[row + 1]):
                     ahead = np.int64(element(others, min(entry + _AHEAD, last))) * width + column
                     prefetch_line(x, ahead)
-                    prefetch_line(x, ahead + count - 1)
+                    prefetch_line(x, ahead + FEW - 1)  # even a masked lane waits for its line
                     sums = sums + load_few(
                         x, np.int64(element(others, entry)) * width + column, count
                     )
