@@ -43,12 +43,15 @@ class Adjacency:
         columns = n + (halo.size if halo else 0)
         nodes = torch.arange(n, device=source.device).to(index_type(columns))
         row, column = (empty((len(source) + n,), nodes) for _ in range(2))
-        row[: len(source)] = target - self._first if self._first else target
+        row[: len(source)].copy_(target).sub_(self._first)
         column[: len(source)], column[len(source) :], row[len(source) :] = source, nodes, nodes
-        return Pattern.of(row, column, (n, columns)), halo
+        return Pattern.forward_only(row, column, (n, columns)), halo
 
     @property
     def pattern(self) -> Pattern:
+        """Indexed by columns too, from when a gradient may first be needed."""
+        if torch.is_grad_enabled():
+            self._index = self._index[0].both_ways(), self._index[1]
         return self._index[0]
 
     @property
@@ -75,7 +78,8 @@ class Adjacency:
 
     def indexed(self) -> "Adjacency":
         """Itself, with its indexes built now, so that no step waits for them."""
-        _ = self.pattern, self._loops
+        with torch.enable_grad():
+            _ = self.pattern, self._loops
         return self
 
     def masked(self, mask: Tensor) -> "Adjacency":
@@ -105,7 +109,7 @@ class Adjacency:
         loops = edges.new_full((self.num_nodes,), 1.0 if weight is None else fill)
         if weight is not None:
             loops = loops.index_put((nodes,), weight[last_loops])
-        return torch.cat([edges * is_edge, loops])
+        return torch.cat([edges.where(is_edge, 0), loops])
 
     def symmetric(
         self, weight: Tensor | None = None, add_loops: bool = True, fill: float = 1.0
@@ -116,8 +120,9 @@ class Adjacency:
             entries = self.looped(weight, fill) if add_loops else self.summing(weight)
             degree = self.pattern.rows.sum(entries[:, None])
             scale = (degree + (degree == 0)).rsqrt() * (degree != 0)
-            ends = self.pattern.rows.spread(scale) * self.at_sources(scale)
-            return entries * ends[:, 0]
+            times = torch.mul if entries.requires_grad else Tensor.mul_
+            entries = times(entries, self.pattern.rows.spread(scale)[:, 0])
+            return times(entries, self.at_sources(scale)[:, 0])
 
         return self._remembered(("symmetric", add_loops, fill), weight, compute)
 
@@ -126,14 +131,14 @@ class Adjacency:
             return self.mask if weight is None else self.mask * weight
         if weight is not None:
             return weight
-        return self.edge_index.new_ones(self.edge_index.shape[1], dtype=self.dtype)
+        return self.edge_index.new_ones((), dtype=self.dtype).expand(self.edge_index.shape[1])
 
     @cached_property
     def _loops(self) -> tuple[Tensor, Tensor, Tensor]:
         """Which edges are not loops, the nodes that have a loop, and each one's last."""
         source, target = self.edge_index
         loops = (source == target).nonzero()[:, 0]
-        nodes, which = source[loops].unique(return_inverse=True)
+        nodes, which = source[loops].long().unique(return_inverse=True)
         return (
             source != target,
             nodes - self._first,

@@ -23,7 +23,7 @@ class Graph:
     """
 
     x: Tensor  # (n, d) finite floats, dense or sparse COO
-    edge_index: Tensor  # (2, E) int64, from sources to targets
+    edge_index: Tensor  # (2, E) int64, or narrower in a share, from sources to targets
     edge_weight: Tensor | None = None  # (E,) finite and not negative
     paths: Sequence[str] | None = None  # for images: each node's file,
     backbone: str | None = None  # and the name of the model that made x from it
@@ -73,7 +73,7 @@ class Graph:
         own = torch.searchsorted(self.edge_numbers, numbers, right=True) > places
         ends = self.edge_index.new_zeros(2, len(numbers))
         ends[:, own] = self.edge_index[:, places[own]]
-        return ranks.total(ends)
+        return ranks.total(ends).long()
 
     def share(self) -> "Graph":
         """This rank's. Each rank reads one stretch of the edges and sends them to their owners."""
@@ -100,7 +100,7 @@ class Graph:
         return replace(
             self,
             x=x,
-            edge_index=_own(self.edge_index, device, torch.int64),
+            edge_index=_own(self.edge_index, device, self.edge_index.dtype),
             edge_weight=None if weight is None else _own(weight, device, dtype),
             edge_numbers=None if self.edge_numbers is None else self.edge_numbers.to(device),
             is_thin=is_thin,
@@ -118,7 +118,9 @@ def with_edges(x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None)
         torch.arange(*numbers, dtype=index_type(starts[-1]), device=edge_index.device),
     ]
     values += [] if edge_weight is None else [edge_weight]
-    edge_index, edge_numbers, *weight = routed(nodes, edge_index[1], *values)
+    edge_index, edge_numbers, *weight = routed(
+        nodes, edge_index[1], *values, index=index_type(nodes, starts[-1])
+    )
     return Graph(x, edge_index, weight[0] if weight else None, edge_numbers=edge_numbers)
 
 

@@ -9,7 +9,6 @@ from fastgda.scale import ranks
 from fastgda.scale.halo import Halo
 from fastgda.scale.routing import routed
 from fastgda_kernels.dense import empty
-from fastgda_kernels.edges import index_type
 from fastgda_kernels.neighbours import Lists
 
 _STEPS = 10
@@ -43,7 +42,7 @@ class Neighbours:
     def _walk(self, scores: Tensor, restart: float) -> Tensor:
         n, halo = len(scores), self._halo
         share, result = (1 - restart) / (1 + self.degree.to(scores)), empty(scores.shape, scores)
-        size, outbox = self._columns * scores.shape[1], halo and halo.outbox(scores)
+        size, outbox = self._columns * scores.shape[1], halo.outbox(scores) if halo else None
         if len(self._room) < 2 * size:  # kept between calls, as fresh memory is slow to write
             self._room = empty((2 * size,), scores)
         now, then = self._room[: 2 * size].view(2, self._columns, -1)
@@ -73,9 +72,6 @@ def _with_outgoing(edge_index: Tensor, rows: int) -> Tensor:
     """A share's edges, and those that other ranks hold because they lead out of it."""
     if ranks.count() == 1:
         return edge_index
-    total = ranks.starts(rows)[-1]
-    ends = empty(edge_index.shape, edge_index.new_empty(0, dtype=index_type(total))).copy_(
-        edge_index
-    )
-    (outgoing,) = routed(total, ends[0], ends, keep_own=False)
-    return torch.cat([ends, outgoing], 1, out=empty((2, ends.shape[1] + outgoing.shape[1]), ends))
+    total, count = ranks.starts(rows)[-1], edge_index.shape[1]
+    (outgoing,) = routed(total, edge_index[0], edge_index, keep_own=False)
+    return torch.cat([edge_index, outgoing], 1, out=empty((2, count + outgoing.shape[1]), outgoing))

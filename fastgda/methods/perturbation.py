@@ -64,7 +64,7 @@ class EdgeFlips:
 
     def __init__(self, graph: Graph, near: Tensor, budget: float) -> None:
         self.graph, n = graph, graph.total_nodes
-        (source, target), own = graph.edge_index, ranks.share(n)
+        (source, target), own = graph.edge_index.long(), ranks.share(n)
         outgoing = _sent_to(n, source, source * n + target)
         self.undirected = ranks.on_all(
             torch.equal(outgoing.unique(), (target * n + source).unique())

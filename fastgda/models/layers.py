@@ -50,7 +50,8 @@ def accelerate(model: nn.Module, binding: Binding) -> bool:
             )
         elif isinstance(layer, pyg.MessagePassing | Smoothing):
             method = _smooth if type(layer) is Smoothing else _other
-            layer.forward = partial(_route_if_divided, layer, binding, method, layer.forward)
+            route = partial(_route_if_divided, layer, binding, method, layer.forward)
+            vars(layer)["forward"] = route
     return all(_is_covered(m) for m in model.modules() if isinstance(m, pyg.MessagePassing))
 
 

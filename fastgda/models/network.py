@@ -205,7 +205,7 @@ class Network:
 
     def _call_divided(self, x: Tensor, edges: Adjacency, next_hop: Callable[[], Hop]) -> Output:
         """The model gets empty stand-ins for the edges, which only its layers can look behind."""
-        edge_index = edges.edge_index[:, :0]
+        edge_index = edges.edge_index[:, :0].long()
         weighted = edges.edge_weight is not None or self._plain.needs_weights
         stand_in = edge_index.new_empty(0, dtype=edges.dtype) if weighted else None
 

@@ -163,7 +163,7 @@ def collect(
     call: Callable[..., Any], matrices: Sequence[Tensor], size: int, narrow: bool
 ) -> Tensor | tuple[Tensor, ...]:
     """The results of `call(rows, *parts)` on batches of `size`, joined. They have no gradient."""
-    length, results = len(matrices[0]), []
+    length, results = len(matrices[0]), list[Tensor]()
     batches = slices(length, size)
     for rows, parts in zip(batches, loaded(matrices, batches), strict=True):
         with undivided(), torch.no_grad():

@@ -13,9 +13,9 @@ from torch import Tensor
 from fastgda.scale import batches, scratch
 from fastgda.scale.halo import Halo
 from fastgda_kernels.dense import empty
-from fastgda_kernels.spmm import Pattern, aggregate, aggregate_gradients
+from fastgda_kernels.spmm import Pattern, aggregate, aggregate_gradients, aggregate_rows
 
-_HALO_COLUMNS = 32  # of a whole graph's matrix whose halo is held at once
+_ROWS, _COLUMNS = 1 << 18, 32  # at a time, of a matrix that is not stored away but has a halo
 
 
 def product(
@@ -39,12 +39,12 @@ def extended(x: Tensor, halo: Halo | None) -> Tensor:
 
 
 def weighted_rows(nodes: Tensor, weights: Tensor, x: Tensor) -> Tensor:
-    """out[i] = Σₖ weights[i, k] · x[nodes[i, k]], for any nodes."""
+    """out[i] = Σₖ weights[i, k] · x[nodes[i, k]], for any nodes. It has no gradient."""
     if not batches.is_divided():
         return F.embedding_bag(nodes, x, per_sample_weights=weights, mode="sum")
     halo, columns = Halo.around(nodes.flatten(), len(x))
     rows = torch.arange(len(x), device=nodes.device).repeat_interleave(nodes.shape[1])
-    pattern = Pattern.of(rows, columns, (len(x), len(x) + (halo.size if halo else 0)))
+    pattern = Pattern.forward_only(rows, columns, (len(x), len(x) + (halo.size if halo else 0)))
     return product(pattern, weights.flatten(), x, halo)
 
 
@@ -58,7 +58,7 @@ class _Panels(torch.autograd.Function):
         ctx.shape, shape = x.shape, (len(pattern.rows.pointer) - 1, x.shape[1])
         out = x.detach() if overwrite else batches.zeros_like(x, shape)
         for head, columns, panel in _panels(x, weights, halo):
-            _put(out[:, columns], aggregate(pattern, weights[:, head], panel))
+            _multiply(out[:, columns], pattern, weights[:, head, None], panel)
         return out
 
     @staticmethod
@@ -69,10 +69,13 @@ class _Panels(torch.autograd.Function):
             to_weights = None if x is None else torch.zeros_like(weights)
             inputs = _panels(x, weights, halo)
             for head, columns, panel in _panels(grad, weights, None):
+                own = weights[:, head, None]
+                if to_weights is None and halo is None and to_x is not None:
+                    _multiply(to_x[:, columns], pattern.transposed(), own, panel)
+                    continue
                 if to_weights is None:
-                    back = aggregate(pattern.transposed(), weights[:, head], panel)
+                    back = aggregate(pattern.transposed(), own, panel)
                 else:
-                    own = weights[:, head, None]
                     slope, back = aggregate_gradients(pattern, own, panel, next(inputs)[2])
                     to_weights[:, head] += slope[:, 0]
                 if to_x is not None:
@@ -84,7 +87,7 @@ class _Panels(torch.autograd.Function):
 def _panels(x: Tensor, weights: Tensor, halo: Halo | None) -> Iterator[tuple[int, slice, Tensor]]:
     """Some columns of one head at a time, on the device and extended. Each replaces the last."""
     batching, span = batches.current(), x.shape[1] // weights.shape[1]
-    width = min(span, _HALO_COLUMNS if batching is None else batching.columns)
+    width = min(span, _COLUMNS if batching is None else batching.columns)
     rows = len(x) + (halo.size if halo else 0)
     room = empty((rows * width,), weights)
     for head in range(weights.shape[1]):
@@ -93,6 +96,12 @@ def _panels(x: Tensor, weights: Tensor, halo: Halo | None) -> Iterator[tuple[int
             panel = room[: rows * (part.stop - part.start)].view(rows, -1)
             _put(panel[: len(x)], x[:, columns])
             yield head, columns, halo.fill(panel) if halo else panel
+
+
+def _multiply(out: Tensor, pattern: Pattern, weights: Tensor, panel: Tensor) -> None:
+    batching, weights = batches.current(), weights.contiguous()
+    for rows in batches.slices(len(out), batching.rows if batching else _ROWS):
+        scratch.release(out[rows].copy_(aggregate_rows(pattern, weights, panel, rows)))
 
 
 def _put(place: Tensor, values: Tensor) -> None:

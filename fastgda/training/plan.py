@@ -85,7 +85,9 @@ def plan(
         return None
     spare = (room - likely.narrow) / _HEADROOM
     rows = rows or _power_of_two(spare / 2 / likely.row, _LEAST_ROWS, _ROWS)
-    columns = _power_of_two(spare / likely.column, _LEAST_COLUMNS, _COLUMNS)
+    columns = _power_of_two(
+        spare / likely.column, _LEAST_COLUMNS, _COLUMNS // min(2, ranks.count())
+    )
     on_host = device.type != "cpu" and _HEADROOM * likely.whole <= memory_at_hand(
         torch.device("cpu")
     )
@@ -121,7 +123,7 @@ def needs(cost: Cost, network: Network, graphs: Sequence[Graph]) -> Needs:
         whole=narrow + (per_node + moved) * nodes + per_edge * edges,
         narrow=narrow,
         row=per_node + features,
-        column=2 * longest * network.tiny.x.itemsize,
+        column=(1 + cost.backward) * longest * network.tiny.x.itemsize,
     )
 
 

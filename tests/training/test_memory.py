@@ -11,7 +11,8 @@ from fastgda.graph.checks import as_graph
 from fastgda.methods.registry import METHODS
 from fastgda.models.backbones import Backbone
 from fastgda.models.network import Network
-from fastgda.training import memory
+from fastgda.training import memory, plan
+from fastgda_kernels.backends import force
 from tests.examples import CLASSES, MODELS, WIDTH
 
 CPU = torch.device("cpu")
@@ -38,11 +39,27 @@ def test_a_job_that_fits_runs_and_one_far_too_large_does_not(name, kind):
     peak = peak_of_tensors(call) / 2**30
     call(memory_limit=peak)
     with pytest.raises(MemoryError, match=r"at least \d+ MiB .* allowed; use more memory"):
-        call(memory_limit=peak / 30, callback=pytest.fail)
+        call(memory_limit=peak / 60, callback=pytest.fail)
+
+
+@pytest.mark.parametrize("name", ["auto", "graphcta", "gmmda"])
+def test_a_short_budget_chooses_batches_and_they_keep_within_it(name):
+    source, target = fastgda.datasets.shifted_pair(40_000, num_features=WIDTH, num_classes=CLASSES)
+    model, method = Backbone("gcn", WIDTH, CLASSES, 256), METHODS[name](rounds=1)
+    plans, given = [], {"source": source} if method.needs_source else {}
+
+    def peak(limit):
+        call = partial(fastgda.adapt, model, target, method, memory_limit=limit, **given)
+        return peak_of_tensors(lambda: plans.append(call().report.plan)) / 2**30
+
+    with force("plain"):  # whose allocations torch records, unlike the CPU kernels'
+        limit = peak(math.inf) / 3
+        assert peak(limit) < limit
+    assert plans[0] == "whole-graph steps" and plans[1].startswith("mini-batches")
 
 
 def test_the_memory_at_hand_decides_by_default(monkeypatch):
-    monkeypatch.setattr(memory, "memory_at_hand", lambda device: 2**20)
+    monkeypatch.setattr(plan, "memory_at_hand", lambda device: 2**20)
     graph = Data(torch.randn(20_000, 4), y=torch.arange(20_000) % 2)
     with pytest.raises(MemoryError, match=r"20,000 nodes .* 1 MiB is free"):
         fastgda.pretrain(graph, callback=pytest.fail)
@@ -55,7 +72,8 @@ def test_the_whole_elliptic_graph_is_admitted_in_3_gib():
     x = torch.ones(1, 165).expand(203_769, 165)
     graph = as_graph(Data(x, torch.randint(len(x), (2, 234_355))))
     network = Network(Backbone("gcn", 165, 2), graph)
-    assert all(memory.least_memory(name, network, graph) < 2 * 2**30 for name in METHODS)
+    for name in METHODS:
+        plan.require_memory(name, network, graph, 2.0)
 
 
 @pytest.mark.parametrize(

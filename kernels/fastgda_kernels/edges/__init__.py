@@ -27,16 +27,21 @@ class Groups(NamedTuple):
 
     @classmethod
     def of(cls, owner: Tensor, size: int) -> "Groups":
-        if is_readable(owner) and len(owner) and not 0 <= owner.min() <= owner.max() < size:
-            raise ValueError(f"an index is out of range: all must lie in [0, {size})")
-        index = index_type(len(owner), size)
-        owner = owner.to(index).contiguous()
+        index = (owner := cls.unsorted(owner, size).owner).dtype
         if len(owner) >= _MANY and is_readable(owner) and backend_for(owner) == "cpu":
             return cls(owner, *select(__name__, owner).group(owner, size))
         ordered, members = owner.sort(stable=True)
         groups = torch.arange(size + 1, dtype=index, device=owner.device)
         # Counting with bincount would make the host wait for a GPU.
         return cls(owner, torch.searchsorted(ordered, groups), members.to(index))
+
+    @classmethod
+    def unsorted(cls, owner: Tensor, size: int) -> "Groups":
+        """Without members, which is enough for `spread` without a gradient."""
+        if is_readable(owner) and len(owner) and not 0 <= owner.min() <= owner.max() < size:
+            raise ValueError(f"an index is out of range: all must lie in [0, {size})")
+        owner = owner.to(index_type(len(owner), size)).contiguous()
+        return cls(owner, owner.new_zeros((), dtype=torch.int64).expand(size + 1), owner[:0])
 
     def sum(self, values: Tensor) -> Tensor:
         """(E, H) → (G, H)."""

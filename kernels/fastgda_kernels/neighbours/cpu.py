@@ -1,13 +1,13 @@
 """Neighbour lists on a CPU. The floor of a sum is one cache line of memory traffic per entry."""
 
-import numpy as np
 import torch
 from numba import prange
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fastgda_kernels._cpu.launch import balanced_bounds, element, empty, kernel, threads
-from fastgda_kernels._cpu.vectors import FEW, load_few, prefetch_line, splat, store_first
+from fastgda_kernels._cpu.launch import balanced_bounds, empty, kernel, threads
+from fastgda_kernels._cpu.vectors import FEW, load_few, splat, store_first
+from fastgda_kernels.spmm.cpu import gather_few
 
 _AHEAD = 96  # entries between asking for a row and using it
 _SHORT = 48  # the longest list that is sorted by insertion
@@ -110,11 +110,8 @@ def _sums(
                 count, own = min(width - column, FEW), row * width + column
                 sums = load_few(x, own, count) * splat(loop)
                 for entry in range(pointer[row], pointer[row + 1]):
-                    ahead = np.int64(element(others, min(entry + _AHEAD, last))) * width + column
-                    prefetch_line(x, ahead)
-                    prefetch_line(x, ahead + FEW - 1)  # even a masked lane waits for its line
-                    sums = sums + load_few(
-                        x, np.int64(element(others, entry)) * width + column, count
+                    sums = sums + gather_few(
+                        x, others, entry, min(entry + _AHEAD, last), column, count
                     )
                 if len(scale):
                     sums = sums * splat(scale[row])

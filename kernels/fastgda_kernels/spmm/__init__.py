@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 
 from fastgda_kernels.backends import select
+from fastgda_kernels.checks import is_readable
+from fastgda_kernels.dense import empty
 from fastgda_kernels.edges import Groups
 
 
@@ -19,14 +21,22 @@ class Pattern(NamedTuple):
 
     @classmethod
     def of(cls, row: Tensor, column: Tensor, shape: tuple[int, int]) -> "Pattern":
+        return cls.forward_only(row, column, shape).both_ways()
+
+    @classmethod
+    def forward_only(cls, row: Tensor, column: Tensor, shape: tuple[int, int]) -> "Pattern":
+        """Not yet indexed by columns, which only gradients and sums over columns need."""
         if row.dim() != 1 or row.shape != column.shape:
             raise ValueError("row and column must be vectors of one length")
-        rows, columns = Groups.of(row, shape[0]), Groups.of(column, shape[1])
-        return cls(
-            rows,
-            columns,
-            columns.owner.index_select(0, rows.members),
-            rows.owner.index_select(0, columns.members),
+        rows, columns = Groups.of(row, shape[0]), Groups.unsorted(column, shape[1])
+        return cls(rows, columns, _picked(columns.owner, rows.members), columns.members)
+
+    def both_ways(self) -> "Pattern":
+        if len(self.columns.members) == len(self.rows.members):
+            return self
+        columns = Groups.of(self.columns.owner, len(self.columns.pointer) - 1)
+        return self._replace(
+            columns=columns, rows_by_column=_picked(self.rows.owner, columns.members)
         )
 
     def transposed(self) -> "Pattern":
@@ -71,11 +81,25 @@ def aggregate_gradients(
     return _gradients(weights, grad, x, columns.pointer, columns.members, pattern.rows_by_column)
 
 
+def aggregate_rows(pattern: Pattern, weights: Tensor, x: Tensor, rows: slice) -> Tensor:
+    """Those rows of `aggregate`, for (E, H) `weights`, without a gradient."""
+    pointer = pattern.rows.pointer[rows.start : rows.stop + 1]
+    own = slice(*pointer[[0, -1]].tolist())
+    index = pointer - own.start, pattern.rows.members[own], pattern.columns_by_row[own]
+    return select(__name__, x).aggregate(weights.contiguous(), x.contiguous(), None, *index)
+
+
 def aggregate_lists(pointer: Tensor, others: Tensor, x: Tensor) -> Tensor:
     """out[i] = Σ x[j] over j in others[pointer[i] : pointer[i + 1]], without a gradient."""
     wide = x.to(torch.promote_types(x.dtype, torch.float32)).contiguous()
     one, entries = wide.new_ones(1, 1), torch.zeros_like(others)
     return select(__name__, wide).aggregate(one, wide, None, pointer, entries, others).to(x.dtype)
+
+
+def _picked(values: Tensor, places: Tensor) -> Tensor:
+    if not is_readable(values):
+        return values.index_select(0, places)
+    return torch.index_select(values, 0, places, out=empty(places.shape, values))
 
 
 @torch.library.custom_op("fastgda::aggregate", mutates_args=())

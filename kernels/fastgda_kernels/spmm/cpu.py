@@ -9,15 +9,21 @@ from torch import Tensor
 
 from fastgda_kernels._cpu.launch import balanced_bounds, element, empty, kernel, routine
 from fastgda_kernels._cpu.vectors import (
+    FEW,
     LANES,
+    load_few,
     load_first,
     prefetch,
+    prefetch_line,
     splat,
     store_first,
     total,
 )
 
 _AHEAD = 12  # entries between asking for a row and using it
+_FAR_AHEAD = 64  # the same for a weight or a short row
+_SHORT = 32  # columns
+_CACHED = 1 << 22  # numbers of x, up to which memory is not what a gather waits for
 
 
 def aggregate(
@@ -52,6 +58,15 @@ def _gather(x: NDArray, others: NDArray, a: int, at: int, count: int) -> Any:
     return load_first(x, np.int64(element(others, a)) * width + at, count)
 
 
+@routine
+def gather_few(x: NDArray, others: NDArray, a: int, ahead: int, at: int, count: int) -> Any:
+    """The same for at most FEW columns. Even a masked lane waits for its cache line."""
+    width = x.shape[1]
+    prefetch_line(x, np.int64(element(others, ahead)) * width + at)
+    prefetch_line(x, np.int64(element(others, ahead)) * width + at + FEW - 1)
+    return load_few(x, np.int64(element(others, a)) * width + at, count)
+
+
 @kernel
 def _aggregate(
     weights: NDArray,
@@ -64,14 +79,29 @@ def _aggregate(
     out: NDArray,
 ) -> None:
     width, heads = x.shape[1], weights.shape[1]
-    span = width // heads
+    span, last = width // heads, len(others) - 1
+    is_far = x.size > _CACHED
+    is_short = span <= (_SHORT if is_far else FEW)
     for worker in prange(len(bounds) - 1):
         for row in range(bounds[worker], bounds[worker + 1]):
-            for head in range(heads):
+            for head in range(heads if is_short else 0):
+                for at in range(head * span, head * span + span, FEW):
+                    count = min(head * span + span - at, FEW)
+                    sums = load_few(bias, at, count)
+                    for a in range(pointer[row], pointer[row + 1]):
+                        ahead = min(a + _FAR_AHEAD, last)
+                        prefetch_line(weights, np.int64(element(entries, ahead)) * heads)
+                        weight = splat(weights[element(entries, a), head])
+                        sums = sums + weight * gather_few(x, others, a, ahead, at, count)
+                    store_first(out, row * width + at, count, sums)
+            for head in range(0 if is_short else heads):
                 for at in range(head * span, head * span + span, LANES):
                     count = head * span + span - at
                     sums = load_first(bias, at, count)
                     for a in range(pointer[row], pointer[row + 1]):
+                        if is_far:
+                            ahead = min(a + _FAR_AHEAD, last)
+                            prefetch_line(weights, np.int64(element(entries, ahead)) * heads)
                         weight = splat(weights[element(entries, a), head])
                         sums = sums + weight * _gather(x, others, a, at, count)
                     store_first(out, row * width + at, count, sums)
