@@ -4,7 +4,7 @@ PEERS := build/peers
 SIZES ?= full
 TIMINGS = -q --sizes $(SIZES) --benchmark-quiet
 
-.PHONY: demo test lint kernels gpu-check bench accuracy
+.PHONY: demo test lint kernels gpu-check bench accuracy scaling
 
 demo: .venv/.runtime
 	$(BIN)/fastgda demo
@@ -41,6 +41,10 @@ bench: .venv/.dev $(PEERS)/.ready
 
 accuracy: .venv/.dev
 	$(BIN)/python -m benchmarks.accuracy graphcta auto report baselines
+
+# It writes about 35 GB of graphs to build/graphs.
+scaling: .venv/.dev
+	$(BIN)/python -m benchmarks.scaling sizes budgets ranks citation
 
 # The torch release that development uses; fastgda itself takes 2.11 or later.
 .venv/.runtime: pyproject.toml

@@ -30,16 +30,35 @@ def model_path():
     return path
 
 
-def graph_path(nodes, degree=10, hub=False, side="target"):
-    """With `hub`, node 0 is also joined to every tenth node."""
-    if not (path := GRAPHS / f"{side} {nodes} {degree}{' hub' * hub}").exists():
-        pair = fastgda.datasets.shifted_pair(nodes, degree=degree, **GENERATOR)
-        graph = pair[side == "target"]
-        del pair
-        if hub:
-            spokes = torch.arange(1, nodes, 10)
-            edges = torch.stack([spokes, torch.zeros_like(spokes)])
-            graph.edge_index = torch.cat([graph.edge_index, edges, edges.flip(0)], 1)
+def with_hub(graph):
+    """Node 0 is also joined to every tenth node."""
+    spokes = torch.arange(1, graph.num_nodes, 10)
+    edges = torch.stack([spokes, torch.zeros_like(spokes)])
+    return torch.cat([graph.edge_index, edges, edges.flip(0)], 1)
+
+
+def in_regions(graph):
+    """Nodes are in 16 regions by number. 99% of the edges move one end to a node of the same class
+    in the other end's region, so that degrees and homophily stay about the same."""
+    generator, classes = torch.Generator().manual_seed(0), int(graph.y.max()) + 1
+    one_way, back = graph.edge_index.chunk(2, 1)
+    near, far = torch.cat([one_way[:, ::2], back[:, 1::2]], 1)
+    region = torch.arange(graph.num_nodes) * 16 // graph.num_nodes
+    groups, members = (region * classes + graph.y).sort()
+    sizes, wanted = groups.bincount(), region[near] * classes + graph.y[far]
+    draws = torch.randint(1 << 40, near.shape, generator=generator)
+    moved = members[(sizes.cumsum(0) - sizes)[wanted] + draws // 100 % sizes[wanted]]
+    edges = torch.stack([near, far.where(draws % 100 == 0, moved)])
+    return torch.cat([edges, edges.flip(0)], 1)
+
+
+EDGES = {"random": lambda graph: graph.edge_index, "hub": with_hub, "regions": in_regions}
+
+
+def graph_path(nodes, degree=10, edges="random", side="target"):
+    if not (path := GRAPHS / f"{side} {nodes} {degree} {edges}").exists():
+        graph = fastgda.datasets.shifted_pair(nodes, degree=degree, **GENERATOR)[side == "target"]
+        graph.edge_index = EDGES[edges](graph)
         fastgda.io.write_graph(path, graph)
     return path
 
@@ -54,10 +73,10 @@ def launch(task, ranks=1, threads=None):
     return [json.loads(each) for each in output.splitlines()]
 
 
-def measure(nodes, degree=10, hub=False, method="auto", ranks=1, threads=None, **options):
+def measure(nodes, degree=10, edges="random", method="auto", ranks=1, threads=None, **options):
     """The slowest rank's time and the largest rank's peak."""
-    source = str(graph_path(nodes, degree, side="source")) if method == "gmmda" else None
-    paths = {"model": str(model_path()), "graph": str(graph_path(nodes, degree, hub))}
+    source = str(graph_path(nodes, degree, edges, "source")) if method == "gmmda" else None
+    paths = {"model": str(model_path()), "graph": str(graph_path(nodes, degree, edges))}
     found = launch(paths | {"source": source, "method": method, "options": options}, ranks, threads)
     return found[0] | {name: max(each[name] for each in found) for name in ("seconds", "peak")}
 
@@ -111,7 +130,7 @@ def sizes():
     header("Nodes", "Edges", "Plan", "Time", "Peak", "Accuracy", "Against a tenth", "With a hub")
     times = {}
     for nodes in SIZES:
-        found = times[nodes] = [measure(nodes, hub=hub) for hub in (False, True)]
+        found = times[nodes] = [measure(nodes, edges=edges) for edges in ("random", "hub")]
         tenth = times.get(nodes // 10)
         ratios = [
             f"{now['seconds'] / tenth[i]['seconds']:.1f}x" if tenth else ""

@@ -1,37 +1,32 @@
 """The entry point: check the inputs, run a method, and report."""
 
-import platform
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, fields, replace
+from dataclasses import fields, replace
 from pathlib import Path
 
 import torch
 import torch.distributed as dist
-import torch_geometric
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
-import fastgda
+from fastgda.arguments import checked_shares, checked_source, completed_schema, resolved_method
 from fastgda.graph.checks import check_values, unread_graph
 from fastgda.graph.graph import Graph
-from fastgda.io.names import listed
-from fastgda.io.plain import plain
 from fastgda.io.schema import Schema, node_ids_of
-from fastgda.methods.base import Method, Outcome, Problem, Source
-from fastgda.methods.registry import METHODS
+from fastgda.methods.base import Method, Problem, Source
 from fastgda.methods.signals import are_finite
-from fastgda.models.network import Network, Output, working_type
+from fastgda.models.copying import working_type
+from fastgda.models.network import Network, Output
 from fastgda.placement import among_ranks, divided, note_alone
-from fastgda.report import Report, Sample
+from fastgda.report import Sample
+from fastgda.report.record import record
 from fastgda.result import Result
 from fastgda.scale import batches, nodes, ranks
 from fastgda.training.checkpoint import Checkpoint
 from fastgda.training.loop import Round, Run, choose_device
-from fastgda.training.memory import peak_memory
 from fastgda.training.plan import Job
-from fastgda.training.pretrain import checked_labels
 from fastgda_kernels.dense import softmax
 
 
@@ -78,7 +73,7 @@ def adapt(
         callback: Called after each round with its figures.
     """
     started = time.perf_counter()
-    method, dtype = _resolve(method, source), working_type(model)
+    method, dtype = resolved_method(method, source), working_type(model)
     if class_shares is not None and not method.takes_shares:
         raise ValueError(f'{method.name} cannot use class_shares; "auto" and "gmmda" can')
     device = choose_device(device, *model.parameters(), getattr(graph, "x", None))
@@ -87,7 +82,7 @@ def adapt(
         schema = Schema.of(model).completed_by(Schema.of(source))
         target = unread_graph(schema.matched(graph))
         node_ids = node_ids_of(graph, target.num_nodes)
-        labelled = None if source is None else _as_source(source, schema, target)
+        labelled = None if source is None else checked_source(source, schema, target)
         graphs = [target] if labelled is None else [target, labelled.graph]
         settings = [
             method,
@@ -113,7 +108,7 @@ def adapt(
 
         chosen = Sample.choose(target.num_nodes)
         problem, first = _problem(method, network, own, own_source, class_shares, chosen)
-        schema = _completed(schema, Schema.of(graph), problem.before.logits.shape[1])
+        schema = completed_schema(schema, Schema.of(graph), problem.before.logits.shape[1])
         outcome = method.adapt(problem, run)
         schema.attach(outcome.model)
         last = nodes.take(outcome.after.embedding, chosen) if method.reads_embedding else first
@@ -128,7 +123,7 @@ def adapt(
             probabilities_before=before,
             node_ids=node_ids,
             feature_names=schema.feature_names,
-            report=_report(method, original, before, after, outcome, notes, run, schema, started),
+            report=record(method, original, before, after, outcome, notes, run, schema, started),
             edits=edits,
             original=original,
             sample=Sample.of(chosen, first, last),
@@ -179,7 +174,7 @@ def _problem(
         embedding = logits[:, :0]
     if not are_finite(logits):
         raise ValueError("the model gives NaN or infinite scores on this graph")
-    shares = None if class_shares is None else _checked_shares(class_shares, logits)
+    shares = None if class_shares is None else checked_shares(class_shares, logits)
     return Problem(network, graph, Output(embedding, logits), source, shares), sample
 
 
@@ -187,101 +182,8 @@ def _probabilities(output: Output) -> Tensor:
     return ranks.gather(nodes.mapped(softmax, output.logits.detach()))
 
 
-def _resolve(method: str | Method, source: Data | None) -> Method:
-    if not isinstance(method, Method):
-        if method not in METHODS:
-            raise ValueError(
-                f"method must be one of {', '.join(METHODS)} or a settings object, not {method!r}"
-            )
-        method = METHODS[method]()
-    if method.needs_source and source is None:
-        raise ValueError(f"{method.name} needs the labelled source graph: pass source=")
-    if source is not None and not method.needs_source:
-        raise ValueError(f'{method.name} uses no source data; drop source=, or use method="gmmda"')
-    return method
-
-
 def _job(method: Method) -> Job:
     """Its peak memory is known with the default settings, for any rounds but none."""
     changed = {each.name for each in fields(method) if getattr(method, each.name) != each.default}
     has_defaults = changed <= {"rounds"} and bool(getattr(method, "rounds", None))
     return Job(method.name, has_defaults, method.is_divisible)
-
-
-def _as_source(source: Data, schema: Schema, target: Graph) -> Source:
-    if (classes := Schema.of(source).class_names) and classes != schema.class_names:
-        raise ValueError(
-            f"the source has the classes {listed(classes)}, which are not the model's; "
-            "read it with class_names=model.class_names"
-        )
-    graph = unread_graph(schema.matched(source))
-    if graph.x.shape[1] != target.x.shape[1]:
-        raise ValueError(
-            f"wrong feature width: the source has {graph.x.shape[1]} features "
-            f"and the target has {target.x.shape[1]}"
-        )
-    return Source(graph, checked_labels(source, graph))
-
-
-def _completed(schema: Schema, graph: Schema, classes: int) -> Schema:
-    """What the model does not name is named by the graph, if that has as many classes."""
-    if schema.class_names and len(schema.class_names) != classes:
-        raise ValueError(
-            f"there are {len(schema.class_names)} class names, but the model has {classes} classes"
-        )
-    if len(graph.class_names or ()) != classes:
-        graph = graph._replace(class_names=None)
-    return schema.completed_by(graph)
-
-
-def _checked_shares(given: Sequence[float] | Tensor, logits: Tensor) -> Tensor:
-    shares, classes = torch.as_tensor(given).to(logits), logits.shape[1]
-    if shares.shape != (classes,) or not (shares > 0).all() or not abs(shares.sum() - 1) < 0.02:
-        raise ValueError(
-            f"class_shares must be {classes} positive numbers that sum to 1, not {shares.tolist()}"
-        )
-    return shares / shares.sum()
-
-
-def _report(
-    method: Method,
-    graph: Graph,
-    before: Tensor,
-    after: Tensor,
-    outcome: Outcome,
-    notes: list[str],
-    run: Run,
-    schema: Schema,
-    started: float,
-) -> Report:
-    edits, classes, batching = outcome.edits, before.shape[1], batches.current()
-    before, after = before.argmax(1), after.argmax(1)
-    shares = [torch.bincount(p, minlength=classes).double() / len(p) for p in (before, after)]
-    return Report(
-        method=method.name,
-        settings=plain(asdict(method)),
-        seed=run.seed,
-        device=str(run.device),
-        versions={
-            "fastgda": fastgda.__version__,
-            "torch": str(torch.__version__),
-            "torch_geometric": torch_geometric.__version__,
-            "python": platform.python_version(),
-        },
-        nodes=graph.num_nodes,
-        edges=graph.num_edges,
-        decisions=outcome.decisions,
-        notes=tuple(notes),
-        class_names=tuple(schema.class_names or map(str, range(classes))),
-        shares_before=tuple(shares[0].tolist()),
-        shares_after=tuple(shares[1].tolist()),
-        predictions_changed=int((before != after).sum()),
-        edges_removed=0 if edits.removed is None else len(edits.removed),
-        edges_added=0 if edits.added is None else edits.added.shape[1],
-        measures=outcome.measures,
-        history=tuple(run.history),
-        seconds=time.perf_counter() - started,
-        peak_memory=peak_memory(run.device),
-        batch_size=batching.rows if batching else None,
-        ranks=ranks.count(),
-    )

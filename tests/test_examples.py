@@ -56,6 +56,14 @@ def test_own_model(example):
     torch.testing.assert_close(logits.softmax(1), result.probabilities, atol=1e-4, rtol=0)
 
 
+def test_large_graph(example, capsys):
+    example("large_graph.py", "make", "3000")
+    example("large_graph.py", "adapt", "0.004")
+    assert "mini-batches" in capsys.readouterr().out
+    right = pd.read_parquet("large/scores.parquet").prediction.astype(int)
+    assert (right == np.load("large/graph/y.npy")).mean() > 0.9
+
+
 def test_elliptic(example):
     """On generated files with the layout of the real ones."""
     draws, count = np.random.default_rng(0), 49 * 20

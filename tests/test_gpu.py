@@ -16,6 +16,8 @@ from fastgda.models.network import Network
 from fastgda_kernels.backends import force
 from tests.examples import MODELS, messy_graph
 from tests.oracles.compare import assert_near
+from tests.scale import cases
+from tests.scale.test_ranks import torchrun
 
 STOCK = ["GCN", "GraphSAGE", "GAT", "GIN"]
 ONE_ROUND = GraphCTA(rounds=1, model_steps=1, negatives=8, guard=False)
@@ -106,3 +108,26 @@ def test_cuda_repeats_exactly_and_is_as_accurate_as_the_cpu(method, backbone):
     assert torch.equal(torch.cuda.get_rng_state(), state)
     ours, theirs = (fastgda.evaluate(result, target.y).after.accuracy for result in (first, host))
     assert ours == pytest.approx(theirs, abs=0.02)
+
+
+@needs_cuda
+@pytest.mark.parametrize("method", ["auto", ONE_ROUND, fastgda.GMMDA(rounds=1, steps=1)])
+def test_batches_from_the_host_match_the_whole_graph(method):
+    source, target = fastgda.datasets.shifted_pair(3000)
+    model = fastgda.pretrain(source, epochs=30, learning_rate=0.02)
+    given = {"source": source} if getattr(method, "needs_source", False) else {}
+    whole, batched = (
+        fastgda.adapt(model, target, method, device="cuda", batch_size=size, **given)
+        for size in (None, 1000)
+    )
+    assert (whole.predictions != batched.predictions).float().mean() < 0.01
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA GPUs")
+def test_two_ranks_on_nccl_match_one_process(tmp_path):
+    model, target = (job := cases.JOBS["auto"]()).args[:2]
+    fastgda.save_model(model.float(), tmp_path / "model")
+    fastgda.io.write_graph(tmp_path / "graph", target)
+    paths = tmp_path / "model", tmp_path / "graph", "--out", tmp_path / "run"
+    assert "on 2 ranks" in torchrun(2, "-m", "fastgda", "adapt", *paths, "--device", "cuda")
+    assert_near(fastgda.load(tmp_path / "run").probabilities, job().probabilities, 1e-3)

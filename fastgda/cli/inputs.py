@@ -20,9 +20,9 @@ if TYPE_CHECKING:
 
 Nodes = Annotated[
     Path,
-    Argument(help="A table (CSV, TSV, Parquet), a whole graph (.npy, .npz, .mat) or images."),
+    Argument(help="A table (CSV, TSV, Parquet), a matrix (.npy), a whole graph or images."),
 ]
-Edges = Annotated[Path | None, Argument(help="A table of edges, if the nodes are a table.")]
+Edges = Annotated[Path | None, Argument(help="A table or .npy file of edges.")]
 Model = Annotated[Path, Argument(help="A saved model or run, or weights for --model-class.")]
 IdColumn = Annotated[str | None, Option(help="By default like `id`. False numbers the rows.")]
 LabelColumn = Annotated[str | None, Option(help="By default `label`, `class`, `y` or `target`.")]
@@ -138,4 +138,6 @@ def id_option(text: str | None) -> str | bool | None:
 
 
 def is_image_folder(path: Path) -> bool:
-    return path.is_dir() and not (path / "x.npy").exists() and not any(path.glob("**/*_docs.txt"))
+    from fastgda.io.mapped import is_graph_folder
+
+    return path.is_dir() and not is_graph_folder(path) and not any(path.glob("**/*_docs.txt"))

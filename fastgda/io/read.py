@@ -84,7 +84,8 @@ def read_graph(
         graph = array_nodes(nodes, feature_names)
 
     if is_array_file(edges):
-        _link(graph, *_mapped_edges(map_array(edges), graph), directed=directed is not False)
+        links = _mapped_edges(map_array(edges), graph, directed)
+        _link(graph, *links, directed=directed is not False)
     elif _is_path(edges) or is_frame(edges):
         table = Table(edges, "edge", decimal)
         links = read_edges(table, graph.node_ids, edge_columns, weight_column, bool(directed))
@@ -150,7 +151,7 @@ def _read_bundle(
         graph.y, graph.class_names = array_labels(labels, graph.num_nodes, class_names or own)
     if parts["edges"] is not None:
         edge_index, weights = (
-            _mapped_edges(parts["edges"], graph)
+            _mapped_edges(parts["edges"], graph, directed)
             if is_mapped
             else array_edges(parts["edges"], graph.num_nodes)
         )
@@ -165,9 +166,11 @@ def _read_bundle(
     return graph
 
 
-def _mapped_edges(edges: np.ndarray, graph: Data) -> tuple[np.ndarray, np.ndarray | None]:
-    """An `edge_index` stays on disk unread; `adapt` checks its range."""
-    if edges.ndim == 2 and len(edges) == 2 and edges.dtype == np.int64:
+def _mapped_edges(
+    edges: np.ndarray, graph: Data, directed: bool | None
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """An `edge_index` that is used as it is stays on disk unread; `adapt` checks its range."""
+    if directed is not False and edges.shape[:-1] == (2,) and edges.dtype == np.int64:
         return edges, None
     return array_edges(edges, graph.num_nodes)
 

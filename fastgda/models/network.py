@@ -1,21 +1,20 @@
 """A private copy of a model, ready to be adapted: fast where it can be, and always right."""
 
-import copy
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves
 
 from fastgda.graph.adjacency import Adjacency
 from fastgda.graph.features import Features, LazyMatrix, built
 from fastgda.graph.graph import Graph
 from fastgda.graph.hops import Hop
 from fastgda.graph.matrix import is_mostly_zeros
+from fastgda.models.copying import copied, private_copy, working_type
 from fastgda.models.layers import Binding, Edges, accelerate
 from fastgda.models.passes import in_passes
 from fastgda.models.predictor import Predictor
@@ -25,7 +24,6 @@ from fastgda.scale import batches, nodes, ranks
 _FEW_NODES = 50_000  # for which asking whether the model is divisible would not pay
 
 _log = logging.getLogger("fastgda")
-ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
 
 class Output(NamedTuple):
@@ -59,7 +57,7 @@ class Network:
         self._binding = Binding()
         self._embedding: Tensor | None = None
         self.tiny = tiny = tiny_graph(graph, device or graph.x.device, working_type(model))
-        self._plain = Predictor(_private_copy(model, tiny))
+        self._plain = Predictor(private_copy(model, tiny))
         with torch.no_grad():
             refuse_edge_data(self._plain, graph, tiny)
         self._plain.gives_probabilities, self._tap = examine(self._plain, tiny, embedding)
@@ -179,7 +177,7 @@ class Network:
 
     def export(self) -> Predictor:
         """An ordinary module with the present parameters."""
-        predictor = _copied(self._plain)
+        predictor = copied(self._plain)
         for parameter in predictor.parameters():
             parameter.data = parameter.data.contiguous()
         return predictor.eval()
@@ -238,7 +236,7 @@ class Network:
         """A second copy that shares the first's tensors, so the first stays free of patches."""
         shared = *self._plain.parameters(), *self._plain.buffers()
         scripted = isinstance(self._plain.model, torch.jit.ScriptModule)
-        self.module: Predictor = self._plain if scripted else _copied(self._plain, shared)
+        self.module: Predictor = self._plain if scripted else copied(self._plain, shared)
         self._is_fast = fast
         self.is_all_standard = fast and accelerate(self.module, self._binding)
         if self._tap is not None:
@@ -279,41 +277,3 @@ class Network:
         except Exception as error:  # the model's own code ran this graph, so the fault is ours
             _log.debug("The fast path does not suit this model: %r", error)
             return False
-
-
-def working_type(model: nn.Module) -> torch.dtype:
-    """float64 for a float64 model; otherwise float32, since 16 bits lose small steps."""
-    if not isinstance(model, nn.Module):
-        raise TypeError(f"the model must be a torch.nn.Module, not {type(model).__name__}")
-    is_double = any(p.dtype == torch.float64 for p in model.parameters())
-    return torch.float64 if is_double else torch.float32
-
-
-def forget_edges(model: nn.Module) -> None:
-    """Turn off PyG's `cached=True`, with which a layer answers with the first edges it saw."""
-    for layer in model.modules():
-        if getattr(layer, "cached", False) is True:
-            caches = {name: None for name in vars(layer) if name.startswith("_cached")}
-            vars(layer).update(caches, cached=False)
-
-
-def _private_copy(model: nn.Module, graph: Graph) -> nn.Module:
-    model = getattr(model, "_orig_mod", model)  # what torch.compile wraps
-    if any(nn.parameter.is_lazy(p) for p in model.parameters()):
-        raise ValueError("the model has uninitialised parameters; train it or load its weights")
-    model = _copied(model).to(graph.x.device, graph.x.dtype).eval()
-    forget_edges(model)
-    if not any(p.requires_grad for p in model.parameters()):  # frozen for serving
-        for parameter in model.parameters():
-            parameter.requires_grad_(parameter.is_floating_point())
-    return model
-
-
-def _copied(module: ModuleT, shared: Iterable[Tensor] = ()) -> ModuleT:
-    """A deep copy. A tensor that a layer kept from its last call is cut from its history."""
-    kept = (value for layer in module.modules() for value in tree_leaves(vars(layer)))
-    memo: dict[int, Any] = {
-        id(t): t.detach().clone() for t in kept if isinstance(t, Tensor) and not t.is_leaf
-    }
-    with torch.no_grad():  # or a scripted model's copies would not be leaves
-        return copy.deepcopy(module, memo | {id(t): t for t in shared})

@@ -23,11 +23,15 @@ class Predictor(nn.Module):
     def __init__(self, model: nn.Module, gives_probabilities: bool = False) -> None:
         super().__init__()
         self.model, self.gives_probabilities = model, gives_probabilities
-        self.takes, self._weight_name, self.needs_weights = _read_signature(model)
+        self.takes, self._weight_name, self._needs_weight = _read_signature(model)
 
     @property
     def takes_weights(self) -> bool:
         return self.takes == "data" or self._weight_name is not None
+
+    @property
+    def needs_weights(self) -> bool:
+        return self._needs_weight
 
     def forward(
         self, x: Tensor, edge_index: Tensor | None = None, edge_weight: Tensor | None = None
@@ -48,7 +52,7 @@ class Predictor(nn.Module):
         if self.takes == "data":  # models keep weights under either name
             fields = {"edge_weight": weight, "edge_attr": weight} | others
             return self.model(Data(x, edge_index, **fields))
-        if weight is None and self.needs_weights:
+        if weight is None and self._needs_weight:
             weight = torch.ones_like(edge_index[0], dtype=x.dtype)
         if weight is not None and self._weight_name is not None:
             others = {self._weight_name: weight} | others

@@ -11,9 +11,9 @@ from fastgda.io.names import listed
 from fastgda.io.schema import Schema
 from fastgda.io.tensors import read_tensors
 from fastgda.models.backbones import Backbone
+from fastgda.models.copying import forget_edges
 from fastgda.models.corrected import Corrected
 from fastgda.models.image import ImageClassifier
-from fastgda.models.network import forget_edges
 from fastgda.models.predictor import Predictor
 from fastgda.saving.folder import Saved, read_saved, write_saved
 from fastgda.training.state import prefixed

@@ -66,10 +66,13 @@ def is_stored(x: Tensor) -> bool:
     return (batching := current()) is not None and (x.device != batching.device or scratch.holds(x))
 
 
-def zeros_like(x: Tensor, shape: Sequence[int] | None = None) -> Tensor:
+def empty_like(x: Tensor, shape: Sequence[int]) -> Tensor:
     """Stored away if `x` is."""
-    shape = x.shape if shape is None else shape
-    return stored_zeros(shape, x) if is_stored(x) else empty(shape, x).zero_()
+    return stored_zeros(shape, x) if is_stored(x) else empty(shape, x)
+
+
+def zeros_like(x: Tensor) -> Tensor:
+    return stored_zeros(x.shape, x) if is_stored(x) else empty(x.shape, x).zero_()
 
 
 def resident(x: Tensor) -> Tensor:

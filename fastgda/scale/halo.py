@@ -26,6 +26,8 @@ class Halo:
         self._received = torch.searchsorted(wanted, wanted.new_tensor(bounds)).diff().tolist()
         self._sent = ranks.counts_from(self._received)
         self._asked = locate(ranks.exchange(wanted, self._received, self._sent))
+        # The most that any rank's matrix grows by, so that all cut it into the same panels.
+        self.growth = max(ranks.values(1 + self.size / max(rows, 1)))
         self._sends_all = torch.equal(self._asked, torch.arange(rows).to(self._asked))
 
     @classmethod
@@ -70,7 +72,7 @@ class Halo:
             returned = ranks.exchange(
                 extended[self.rows :], self._received, self._sent, self.outbox(extended)
             )
-        own = extended[: self.rows].clone()
+        own = empty((self.rows, *extended.shape[1:]), extended).copy_(extended[: self.rows])
         # A rank asks for a row once, so adding rank by rank keeps the order fixed on a GPU.
         for rows, part in zip(
             self._asked.split(self._sent), returned.split(self._sent), strict=True

@@ -115,9 +115,10 @@ def _read(x: Tensor, rows: Tensor) -> Tensor:
 
 def _piece_rows(matrices: Sequence[Tensor], cached: bool) -> int:
     batching = batches.current()
+    most = max(1, len(matrices[0])) if batching is None else batching.rows
     if not cached or (matrices[0].device if batching is None else batching.device).type != "cpu":
-        return max(1, len(matrices[0])) if batching is None else batching.rows
-    return max(1024, _PIECE // max(1, *(x.shape[1:].numel() for x in matrices)))
+        return most
+    return min(most, max(1024, _PIECE // max(1, *(x.shape[1:].numel() for x in matrices))))
 
 
 def _wide(x: Tensor) -> Tensor:

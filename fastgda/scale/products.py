@@ -3,6 +3,7 @@
 Columns do not mix in A·X, so a few at a time are loaded, extended by the halo and multiplied.
 """
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,7 +16,8 @@ from fastgda.scale.halo import Halo
 from fastgda_kernels.dense import empty
 from fastgda_kernels.spmm import Pattern, aggregate, aggregate_gradients, aggregate_rows
 
-_ROWS, _COLUMNS = 1 << 18, 32  # at a time, of a matrix that is not stored away but has a halo
+_ROWS = 1 << 15  # at a time, of a matrix that is not stored away but has a halo
+_LEAST_COLUMNS = 4
 
 
 def product(
@@ -56,7 +58,7 @@ class _Panels(torch.autograd.Function):
         ctx.pattern, ctx.halo, ctx.batching = pattern, halo, batches.current()
         ctx.save_for_backward(weights, x if ctx.needs_input_grad[0] else None)
         ctx.shape, shape = x.shape, (len(pattern.rows.pointer) - 1, x.shape[1])
-        out = x.detach() if overwrite else batches.zeros_like(x, shape)
+        out = x.detach() if overwrite else batches.empty_like(x, shape)
         for head, columns, panel in _panels(x, weights, halo):
             _multiply(out[:, columns], pattern, weights[:, head, None], panel)
         return out
@@ -65,7 +67,7 @@ class _Panels(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         (weights, x), pattern, halo = ctx.saved_tensors, ctx.pattern, ctx.halo
         with batches.batched(ctx.batching):
-            to_x = batches.zeros_like(grad, ctx.shape) if ctx.needs_input_grad[1] else None
+            to_x = batches.empty_like(grad, ctx.shape) if ctx.needs_input_grad[1] else None
             to_weights = None if x is None else torch.zeros_like(weights)
             inputs = _panels(x, weights, halo)
             for head, columns, panel in _panels(grad, weights, None):
@@ -87,7 +89,10 @@ class _Panels(torch.autograd.Function):
 def _panels(x: Tensor, weights: Tensor, halo: Halo | None) -> Iterator[tuple[int, slice, Tensor]]:
     """Some columns of one head at a time, on the device and extended. Each replaces the last."""
     batching, span = batches.current(), x.shape[1] // weights.shape[1]
-    width = min(span, _COLUMNS if batching is None else batching.columns)
+    width = x.shape[1] if batching is None else batching.columns
+    if halo:  # so that a panel with its halo is about as large as one without
+        width = max(_LEAST_COLUMNS, width >> round(math.log2(halo.growth)))
+    width = min(span, width)
     rows = len(x) + (halo.size if halo else 0)
     room = empty((rows * width,), weights)
     for head in range(weights.shape[1]):

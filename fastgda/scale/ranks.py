@@ -173,7 +173,7 @@ def _backend() -> str:
 
 @cache
 def _own_group(world: object) -> "dist.ProcessGroup":
-    """Apart from the program's, which may lack gloo or a timeout."""
+    """Apart from the program's, which may lack gloo or a timeout. One is made for each `world`."""
     return _call(dist.new_group, backend=_backend(), timeout=_TIMEOUT)
 
 

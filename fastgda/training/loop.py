@@ -16,6 +16,7 @@ from fastgda.training.checkpoint import Checkpoint
 from fastgda.training.progress import progress
 from fastgda.training.signals import deferred_signals
 from fastgda.training.state import State
+from fastgda_kernels.dense import reusing_memory
 
 
 class Trainer(Protocol):
@@ -93,6 +94,7 @@ class Run:
         self.history += [Round(stage, i, rounds, figures) for i, figures in enumerate(done, 1)]
         saved = len(done)
         with (
+            reusing_memory(),
             deferred_signals(checkpoint is not None) as signals,
             progress(stage, rounds, self.progress if ranks.own() == 0 else False) as show,
         ):

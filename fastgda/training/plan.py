@@ -85,9 +85,7 @@ def plan(
         return None
     spare = (room - likely.narrow) / _HEADROOM
     rows = rows or _power_of_two(spare / 2 / likely.row, _LEAST_ROWS, _ROWS)
-    columns = _power_of_two(
-        spare / likely.column, _LEAST_COLUMNS, _COLUMNS // min(2, ranks.count())
-    )
+    columns = _power_of_two(spare / likely.column, _LEAST_COLUMNS, _COLUMNS)
     on_host = device.type != "cpu" and _HEADROOM * likely.whole <= memory_at_hand(
         torch.device("cpu")
     )
@@ -118,7 +116,7 @@ def needs(cost: Cost, network: Network, graphs: Sequence[Graph]) -> Needs:
     narrow = cost.per_edge * network.uses_edges * edges + cost.scores * logits * nodes
     features = network.tiny.x[0].nbytes * (not is_mostly_zeros(graphs[0].x))
     moved = features * (network.tiny.device != graphs[0].x.device)
-    longest = max(graph.num_nodes for graph in graphs)  # a halo may be nearly all of it
+    longest = max(graph.num_nodes for graph in graphs) / ranks.count()
     return Needs(
         whole=narrow + (per_node + moved) * nodes + per_edge * edges,
         narrow=narrow,

@@ -9,7 +9,8 @@ import torch_geometric.nn as pyg
 from fastgda.graph.checks import as_graph
 from fastgda.graph.graph import Graph
 from fastgda.models.backbones import LAYERS, Backbone
-from fastgda.models.network import Network, working_type
+from fastgda.models.copying import working_type
+from fastgda.models.network import Network
 from tests.examples import CLASSES, MODELS, STANDARD, WIDTH, messy_graph
 from tests.oracles.compare import assert_near
 

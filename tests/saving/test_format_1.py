@@ -4,12 +4,14 @@ They come from `shifted_pair(60, num_features=3, num_classes=2)`. The run is a p
 adapted by "auto" and then by GraphCTA, so it nests each kind of model and has each kind of edit.
 """
 
+import pickle
 from pathlib import Path
 
 import pytest
 import torch
 
 import fastgda
+from fastgda.models.corrected import Corrected
 from tests.examples import call
 
 FOLDER = Path(__file__).with_name("format_1")
@@ -39,3 +41,12 @@ def test_the_other_backbones(backbone, logit):
     assert call(fastgda.load_model(FOLDER / backbone), graph)[0, 0].item() == pytest.approx(
         logit, abs=1e-4
     )
+
+
+def test_an_adapted_model_that_was_pickled_without_its_smoothing_layer():
+    result = fastgda.load(FOLDER / "run")
+    (corrected,) = (part for part in result.model.modules() if isinstance(part, Corrected))
+    assert corrected.restart < 1
+    del corrected.smoothing
+    model = pickle.loads(pickle.dumps(result.model))
+    torch.testing.assert_close(call(model, result.graph).softmax(1), result.probabilities)

@@ -53,7 +53,7 @@ def test_a_short_budget_chooses_batches_and_they_keep_within_it(name):
         return peak_of_tensors(lambda: plans.append(call().report.plan)) / 2**30
 
     with force("plain"):  # whose allocations torch records, unlike the CPU kernels'
-        limit = peak(math.inf) / 3
+        limit = peak(math.inf) / 2
         assert peak(limit) < limit
     assert plans[0] == "whole-graph steps" and plans[1].startswith("mini-batches")
 

@@ -1,6 +1,5 @@
 """Compiling Numba kernels, and calling them on tensors with torch's threads."""
 
-import math
 import os
 from bisect import bisect_left
 from collections.abc import Callable
@@ -26,14 +25,6 @@ _OPTIONS: dict[str, Any] = {
 _ONLY_PRANGE = dict.fromkeys(
     ("comprehension", "reduction", "inplace_binop", "setitem", "numpy", "stencil", "fusion"), False
 )
-_HUGE = 4 << 20  # bytes
-_NUMPY_TYPES = {
-    torch.float32: np.float32,
-    torch.int16: np.int16,
-    torch.int32: np.int32,
-    torch.int64: np.int64,
-    torch.uint32: np.uint32,
-}
 _forked = False
 
 
@@ -70,16 +61,6 @@ def _compiled(function: Callable[..., Any], parallel: bool) -> Any:
     with suppress(RuntimeError):  # no writable folder, as in a read-only container
         compiled.enable_caching()
     return compiled
-
-
-def empty(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
-    """`torch.empty`. NumPy asks for huge pages, so a large result is first written 5x faster."""
-    size = math.prod(shape) * dtype.itemsize
-    if size < _HUGE:
-        return torch.empty(shape, dtype=dtype, device="cpu")
-    room = np.empty(size + 64, np.uint8)
-    skip = -room.ctypes.data % 64
-    return torch.from_numpy(room[skip : skip + size].view(_NUMPY_TYPES[dtype]).reshape(shape))
 
 
 def threads() -> int:

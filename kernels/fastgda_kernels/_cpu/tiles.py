@@ -10,7 +10,8 @@ from numba import prange
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fastgda_kernels._cpu.launch import empty, kernel, routine
+from fastgda_kernels._cpu.launch import kernel, routine
+from fastgda_kernels._cpu.memory import empty
 from fastgda_kernels._cpu.vectors import (
     LANES,
     broadcast,

@@ -7,10 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fastgda_kernels._cpu import memory
 from fastgda_kernels.backends import backend_for, select
 
 EPSILON = 1e-12  # rows shorter than this are divided by it, as in torch's `normalize`
 _SHORT_ROWS = 16
+reusing_memory = memory.reusing_memory
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -44,7 +46,7 @@ def class_sums(x: Tensor, labels: Tensor, classes: int) -> Tensor:
 def empty(shape: Sequence[int], like: Tensor) -> Tensor:
     """`like.new_empty`. On a CPU a large one gets huge pages, which are quicker to first write."""
     if like.dtype in (torch.float32, torch.int32, torch.int64) and backend_for(like) == "cpu":
-        return select(__name__, like).empty(*shape, dtype=like.dtype)
+        return memory.empty(*shape, dtype=like.dtype)
     return like.new_empty(shape)
 
 

@@ -6,7 +6,8 @@ from numba import prange
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fastgda_kernels._cpu.launch import empty, kernel, threads
+from fastgda_kernels._cpu.launch import kernel, threads
+from fastgda_kernels._cpu.memory import empty
 from fastgda_kernels._cpu.tiles import BLOCK, from_panels, multiply, pad_rows, scratch, to_panels
 from fastgda_kernels._cpu.vectors import LANES, load, load_first, store, store_first
 

@@ -9,7 +9,8 @@ from numba import prange
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fastgda_kernels._cpu.launch import balanced_bounds, empty, kernel, threads
+from fastgda_kernels._cpu.launch import balanced_bounds, kernel, threads
+from fastgda_kernels._cpu.memory import empty
 
 _CHUNK = 8192
 

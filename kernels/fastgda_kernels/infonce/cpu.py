@@ -12,7 +12,8 @@ from numba import prange
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fastgda_kernels._cpu.launch import empty, kernel, routine, threads
+from fastgda_kernels._cpu.launch import kernel, routine, threads
+from fastgda_kernels._cpu.memory import empty
 from fastgda_kernels._cpu.tiles import (
     BLOCK,
     from_panels,

@@ -5,7 +5,8 @@ from numba import prange
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fastgda_kernels._cpu.launch import balanced_bounds, empty, kernel, threads
+from fastgda_kernels._cpu.launch import balanced_bounds, kernel, threads
+from fastgda_kernels._cpu.memory import empty
 from fastgda_kernels._cpu.vectors import FEW, load_few, splat, store_first
 from fastgda_kernels.spmm.cpu import gather_few
 

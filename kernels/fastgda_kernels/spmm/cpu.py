@@ -7,7 +7,8 @@ from numba import prange
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fastgda_kernels._cpu.launch import balanced_bounds, element, empty, kernel, routine
+from fastgda_kernels._cpu.launch import balanced_bounds, element, kernel, routine
+from fastgda_kernels._cpu.memory import empty
 from fastgda_kernels._cpu.vectors import (
     FEW,
     LANES,

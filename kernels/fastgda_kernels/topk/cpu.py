@@ -15,7 +15,8 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fastgda_kernels._cpu.launch import empty, kernel, routine, threads
+from fastgda_kernels._cpu.launch import kernel, routine, threads
+from fastgda_kernels._cpu.memory import empty
 from fastgda_kernels._cpu.tiles import BLOCK, multiply, scratch
 from fastgda_kernels._cpu.vectors import (
     LANES,

@@ -1,0 +1,64 @@
+"""Checking what `adapt` is given beside the model and the graph."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from fastgda.graph.checks import unread_graph
+from fastgda.graph.graph import Graph
+from fastgda.io.names import listed
+from fastgda.io.schema import Schema
+from fastgda.methods.base import Method, Source
+from fastgda.methods.registry import METHODS
+from fastgda.training.pretrain import checked_labels
+
+
+def resolved_method(method: str | Method, source: Data | None) -> Method:
+    if not isinstance(method, Method):
+        if method not in METHODS:
+            raise ValueError(
+                f"method must be one of {', '.join(METHODS)} or a settings object, not {method!r}"
+            )
+        method = METHODS[method]()
+    if method.needs_source and source is None:
+        raise ValueError(f"{method.name} needs the labelled source graph: pass source=")
+    if source is not None and not method.needs_source:
+        raise ValueError(f'{method.name} uses no source data; drop source=, or use method="gmmda"')
+    return method
+
+
+def checked_source(source: Data, schema: Schema, target: Graph) -> Source:
+    if (classes := Schema.of(source).class_names) and classes != schema.class_names:
+        raise ValueError(
+            f"the source has the classes {listed(classes)}, which are not the model's; "
+            "read it with class_names=model.class_names"
+        )
+    graph = unread_graph(schema.matched(source))
+    if graph.x.shape[1] != target.x.shape[1]:
+        raise ValueError(
+            f"wrong feature width: the source has {graph.x.shape[1]} features "
+            f"and the target has {target.x.shape[1]}"
+        )
+    return Source(graph, checked_labels(source, graph))
+
+
+def completed_schema(schema: Schema, graph: Schema, classes: int) -> Schema:
+    """What the model does not name is named by the graph, if that has as many classes."""
+    if schema.class_names and len(schema.class_names) != classes:
+        raise ValueError(
+            f"there are {len(schema.class_names)} class names, but the model has {classes} classes"
+        )
+    if len(graph.class_names or ()) != classes:
+        graph = graph._replace(class_names=None)
+    return schema.completed_by(graph)
+
+
+def checked_shares(given: Sequence[float] | Tensor, logits: Tensor) -> Tensor:
+    shares, classes = torch.as_tensor(given).to(logits), logits.shape[1]
+    if shares.shape != (classes,) or not (shares > 0).all() or not abs(shares.sum() - 1) < 0.02:
+        raise ValueError(
+            f"class_shares must be {classes} positive numbers that sum to 1, not {shares.tolist()}"
+        )
+    return shares / shares.sum()

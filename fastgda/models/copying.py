@@ -1,0 +1,51 @@
+"""Copying a user's model, so that nothing done to the copy reaches it."""
+
+import copy
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
+
+from fastgda.graph.graph import Graph
+
+ModuleT = TypeVar("ModuleT", bound=nn.Module)
+
+
+def working_type(model: nn.Module) -> torch.dtype:
+    """float64 for a float64 model; otherwise float32, since 16 bits lose small steps."""
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"the model must be a torch.nn.Module, not {type(model).__name__}")
+    is_double = any(p.dtype == torch.float64 for p in model.parameters())
+    return torch.float64 if is_double else torch.float32
+
+
+def forget_edges(model: nn.Module) -> None:
+    """Turn off PyG's `cached=True`, with which a layer answers with the first edges it saw."""
+    for layer in model.modules():
+        if getattr(layer, "cached", False) is True:
+            caches = {name: None for name in vars(layer) if name.startswith("_cached")}
+            vars(layer).update(caches, cached=False)
+
+
+def private_copy(model: nn.Module, graph: Graph) -> nn.Module:
+    model = getattr(model, "_orig_mod", model)  # what torch.compile wraps
+    if any(nn.parameter.is_lazy(p) for p in model.parameters()):
+        raise ValueError("the model has uninitialised parameters; train it or load its weights")
+    model = copied(model).to(graph.x.device, graph.x.dtype).eval()
+    forget_edges(model)
+    if not any(p.requires_grad for p in model.parameters()):  # frozen for serving
+        for parameter in model.parameters():
+            parameter.requires_grad_(parameter.is_floating_point())
+    return model
+
+
+def copied(module: ModuleT, shared: Iterable[Tensor] = ()) -> ModuleT:
+    """A deep copy. A tensor that a layer kept from its last call is cut from its history."""
+    kept = (value for layer in module.modules() for value in tree_leaves(vars(layer)))
+    memo: dict[int, Any] = {
+        id(t): t.detach().clone() for t in kept if isinstance(t, Tensor) and not t.is_leaf
+    }
+    with torch.no_grad():  # or a scripted model's copies would not be leaves
+        return copy.deepcopy(module, memo | {id(t): t for t in shared})

@@ -1,0 +1,63 @@
+"""The `Report` of a run that has just ended."""
+
+import platform
+import time
+from dataclasses import asdict
+
+import torch
+import torch_geometric
+from torch import Tensor
+
+import fastgda
+from fastgda.graph.graph import Graph
+from fastgda.io.plain import plain
+from fastgda.io.schema import Schema
+from fastgda.methods.base import Method, Outcome
+from fastgda.report.summary import Report
+from fastgda.scale import batches, ranks
+from fastgda.training.loop import Run
+from fastgda.training.memory import peak_memory
+
+
+def record(
+    method: Method,
+    graph: Graph,
+    before: Tensor,
+    after: Tensor,
+    outcome: Outcome,
+    notes: list[str],
+    run: Run,
+    schema: Schema,
+    started: float,
+) -> Report:
+    edits, classes, batching = outcome.edits, before.shape[1], batches.current()
+    before, after = before.argmax(1), after.argmax(1)
+    shares = [torch.bincount(p, minlength=classes).double() / len(p) for p in (before, after)]
+    return Report(
+        method=method.name,
+        settings=plain(asdict(method)),
+        seed=run.seed,
+        device=str(run.device),
+        versions={
+            "fastgda": fastgda.__version__,
+            "torch": str(torch.__version__),
+            "torch_geometric": torch_geometric.__version__,
+            "python": platform.python_version(),
+        },
+        nodes=graph.num_nodes,
+        edges=graph.num_edges,
+        decisions=outcome.decisions,
+        notes=tuple(notes),
+        class_names=tuple(schema.class_names or map(str, range(classes))),
+        shares_before=tuple(shares[0].tolist()),
+        shares_after=tuple(shares[1].tolist()),
+        predictions_changed=int((before != after).sum()),
+        edges_removed=0 if edits.removed is None else len(edits.removed),
+        edges_added=0 if edits.added is None else edits.added.shape[1],
+        measures=outcome.measures,
+        history=tuple(run.history),
+        seconds=time.perf_counter() - started,
+        peak_memory=peak_memory(run.device),
+        batch_size=batching.rows if batching else None,
+        ranks=ranks.count(),
+    )
