@@ -18,7 +18,7 @@ def zeros(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
     size = math.prod(shape) * dtype.itemsize
     if size == 0:
         return torch.zeros(*shape, dtype=dtype)
-    with tempfile.TemporaryFile() as file:
+    with tempfile.TemporaryFile(dir=(folder := _folder())) as file:
         file.truncate(size)
         if hasattr(os, "posix_fallocate"):  # or a full disk would be a crash at some later write
             try:
@@ -26,7 +26,7 @@ def zeros(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
             except OSError as error:
                 raise OSError(
                     error.errno,
-                    f"{tempfile.gettempdir()} cannot take {size / 2**30:.1f} GiB more of scratch "
+                    f"{folder} cannot take {size / 2**30:.1f} GiB more of scratch "
                     f"files ({error.strerror}); point TMPDIR to a larger disk",
                 ) from None
         mapping = mmap.mmap(file.fileno(), size)
@@ -48,3 +48,9 @@ def release(x: Tensor) -> None:
     slack = start % mmap.PAGESIZE
     mapping = _mappings[x.untyped_storage().data_ptr()]
     mapping.madvise(mmap.MADV_DONTNEED, start - slack, slack + span * x.itemsize)
+
+
+def _folder() -> str:
+    """/tmp is often in memory; /var/tmp is the customary place for large files."""
+    usual = "/var/tmp" if os.access("/var/tmp", os.W_OK) else tempfile.gettempdir()
+    return os.environ.get("TMPDIR") or usual

@@ -134,7 +134,7 @@ def test_the_default_estimates_from_a_sample_what_it_would_from_all(monkeypatch)
 
 
 def test_scratch_keeps_its_values_and_leaves_no_file(tmp_path, monkeypatch):
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
     x, values = scratch.zeros((5000, 7), torch.float32), torch.randn(5000, 7)
     scratch.release(x.copy_(values)[1001:4000, 2:])
     scratch.release(values)  # not a scratch tensor, whose pages must never be dropped
