@@ -42,9 +42,9 @@ bench: .venv/.dev $(PEERS)/.ready
 accuracy: .venv/.dev
 	$(BIN)/python -m benchmarks.accuracy graphcta auto report baselines
 
-# It writes about 35 GB of graphs to build/graphs.
+# It writes about 50 GB of graphs to build/graphs.
 scaling: .venv/.dev
-	$(BIN)/python -m benchmarks.scaling sizes budgets ranks citation
+	$(BIN)/python -m benchmarks.scaling sizes budgets ranks partition citation
 
 # The torch release that development uses; fastgda itself takes 2.11 or later.
 .venv/.runtime: pyproject.toml

@@ -1,7 +1,6 @@
-"""The tables of docs/scaling.md: python -m benchmarks.scaling [sizes] [budgets] [ranks] [citation].
+"""The tables of docs/scaling.md: python -m benchmarks.scaling TABLE...
 
-Each figure comes from a new process that maps a generated graph from build/graphs. Labels only
-score the finished run.
+Each figure comes from a new process that maps a generated graph. Labels only score the finished run.
 """
 
 import argparse
@@ -10,57 +9,22 @@ import os
 import subprocess
 import sys
 import time
-from pathlib import Path
+from itertools import product
 
 import torch
+from torch_geometric.data import Data
 
 import fastgda
 from benchmarks import runs
+from benchmarks.large_graphs import GENERATOR, GRAPHS, doubled_path, graph_path, model_path
 from benchmarks.markdown import header, line
 
-GRAPHS = Path("build/graphs")
-GENERATOR = {"num_features": 128}
-SIZES = 50_000, 200_000, 500_000, 2_000_000, 5_000_000
-
-
-def model_path():
-    if not (path := GRAPHS / "model").exists():
-        source = fastgda.datasets.shifted_pair(50_000, degree=10, **GENERATOR)[0]
-        fastgda.save_model(fastgda.pretrain(source), path)
-    return path
-
-
-def with_hub(graph):
-    """Node 0 is also joined to every tenth node."""
-    spokes = torch.arange(1, graph.num_nodes, 10)
-    edges = torch.stack([spokes, torch.zeros_like(spokes)])
-    return torch.cat([graph.edge_index, edges, edges.flip(0)], 1)
-
-
-def in_regions(graph):
-    """Nodes are in 16 regions by number. 99% of the edges move one end to a node of the same class
-    in the other end's region, so that degrees and homophily stay about the same."""
-    generator, classes = torch.Generator().manual_seed(0), int(graph.y.max()) + 1
-    one_way, back = graph.edge_index.chunk(2, 1)
-    near, far = torch.cat([one_way[:, ::2], back[:, 1::2]], 1)
-    region = torch.arange(graph.num_nodes) * 16 // graph.num_nodes
-    groups, members = (region * classes + graph.y).sort()
-    sizes, wanted = groups.bincount(), region[near] * classes + graph.y[far]
-    draws = torch.randint(1 << 40, near.shape, generator=generator)
-    moved = members[(sizes.cumsum(0) - sizes)[wanted] + draws // 100 % sizes[wanted]]
-    edges = torch.stack([near, far.where(draws % 100 == 0, moved)])
-    return torch.cat([edges, edges.flip(0)], 1)
-
-
-EDGES = {"random": lambda graph: graph.edge_index, "hub": with_hub, "regions": in_regions}
-
-
-def graph_path(nodes, degree=10, edges="random", side="target"):
-    if not (path := GRAPHS / f"{side} {nodes} {degree} {edges}").exists():
-        graph = fastgda.datasets.shifted_pair(nodes, degree=degree, **GENERATOR)[side == "target"]
-        graph.edge_index = EDGES[edges](graph)
-        fastgda.io.write_graph(path, graph)
-    return path
+SIZES = 50_000, 200_000, 500_000, 1_000_000, 2_000_000, 5_000_000, 10_000_000
+METHODS = {
+    "auto": fastgda.Auto(),
+    "graphcta": fastgda.GraphCTA(rounds=4, guard=False),
+    "gmmda": fastgda.GMMDA(rounds=1),
+}
 
 
 def launch(task, ranks=1, threads=None):
@@ -76,7 +40,11 @@ def launch(task, ranks=1, threads=None):
 def measure(nodes, degree=10, edges="random", method="auto", ranks=1, threads=None, **options):
     """The slowest rank's time and the largest rank's peak."""
     source = str(graph_path(nodes, degree, edges, "source")) if method == "gmmda" else None
-    paths = {"model": str(model_path()), "graph": str(graph_path(nodes, degree, edges))}
+    graph = (
+        doubled_path(nodes // 2, degree) if edges == "doubled" else graph_path(nodes, degree, edges)
+    )
+    paths = {"model": str(model_path()), "graph": str(graph)}
+    os.sync()  # or a new graph would still be on its way to the disk
     found = launch(paths | {"source": source, "method": method, "options": options}, ranks, threads)
     return found[0] | {name: max(each[name] for each in found) for name in ("seconds", "peak")}
 
@@ -84,7 +52,7 @@ def measure(nodes, degree=10, edges="random", method="auto", ranks=1, threads=No
 def timed_job(model, graph, source, method, options):
     """A small job first loads the kernels. A quick job is the median of five."""
     model, graph = fastgda.load_model(model), fastgda.io.read_graph(graph, labelled=False)
-    method = fastgda.GraphCTA(guard=False) if method == "graphcta" else method
+    method = METHODS[method]
     small_source, small = fastgda.datasets.shifted_pair(30_000, degree=10, **GENERATOR)
     fastgda.adapt(model, small, method, source=source and small_source)
     source, times = source and fastgda.io.read_graph(source), []
@@ -111,19 +79,22 @@ def work(task):
     if "seeds" in task:
         return citation_means(**task)
     result, seconds = timed_job(**task)
+    if "doubled" in task["graph"]:  # an index that overflowed would set the copies apart
+        torch.testing.assert_close(*result.probabilities.chunk(2), atol=1e-5, rtol=0)
     scores = fastgda.evaluate(result, fastgda.io.read_graph(task["graph"]).y)
-    before, after = (f"{100 * each.accuracy:.1f}" for each in scores)
     return {
         "edges": result.report.edges,
         "plan": result.report.plan,
         "seconds": seconds,
         "peak": result.report.peak_memory / 2**30,
-        "accuracy": f"{before} → {after}",
+        "accuracy": [100 * each.accuracy for each in scores],
     }
 
 
 def cells(found):
-    return found["plan"], f"{found['seconds']:.3g} s", f"{found['peak']:.2f} GiB", found["accuracy"]
+    plan = "whole" if found["plan"].startswith("whole") else "batches"
+    accuracy = " → ".join(f"{each:.1f}" for each in found["accuracy"])
+    return plan, f"{found['seconds']:.3g} s", f"{found['peak']:.2f} GiB", accuracy
 
 
 def sizes():
@@ -143,20 +114,35 @@ def sizes():
 def budgets():
     header("Method", "Nodes", "Edges", "`memory_limit`", "Plan", "Time", "Peak", "Accuracy")
     jobs = [("auto", 2_000_000, 20, None), ("auto", 2_000_000, 10, 1.5)]
-    jobs += [("auto", 10_000_000, degree, None) for degree in (5, 10)]
+    jobs += [("auto", nodes, 5, None) for nodes in (10_000_000, 20_000_000)]
     jobs += [(name, 500_000, 10, limit) for name in ("graphcta", "gmmda") for limit in (None, 1.5)]
     for method, nodes, degree, limit in jobs:
-        found = measure(nodes, degree, method=method, memory_limit=limit)
+        edges = "doubled" if nodes > SIZES[-1] else "random"
+        found = measure(nodes, degree, edges, method, memory_limit=limit)
         line(method, f"{nodes:,}", f"{found['edges']:,}", limit or "", *cells(found))
 
 
 def ranks():
-    header("Method", "Nodes", "Plan", "Time", "Peak of a rank", "Accuracy", "Speed-up", "Memory")
-    for method, nodes in ("auto", 10_000_000), ("graphcta", 500_000), ("gmmda", 500_000):
-        one, two = (measure(nodes, method=method, ranks=count, threads=1) for count in (1, 2))
-        line(method, f"{nodes:,}", *cells(one), "", "")
+    header("Method", "Nodes", "Edges", "One process", "Each of two ranks", "Speed-up", "Memory")
+    jobs = ("auto", 10_000_000), ("graphcta", 500_000), ("gmmda", 500_000)
+    for (method, nodes), edges in product(jobs, ("regions", "random")):
+        one, two = (measure(nodes, 10, edges, method, count, threads=1) for count in (1, 2))
+        assert two["plan"] == f"{one['plan']} on 2 ranks"
+        assert abs(one["accuracy"][1] - two["accuracy"][1]) < 0.5
         ratios = f"{one['seconds'] / two['seconds']:.2f}x", f"{two['peak'] / one['peak']:.0%}"
-        line(method, f"{nodes:,}", *cells(two), *ratios)
+        line(method, f"{nodes:,}", edges, *(", ".join(cells(x)[1:3]) for x in (one, two)), *ratios)
+
+
+def partition(nodes=1_000_000):
+    header("Nodes", "`parts`", "`write_graph`", "Edges between two ranks")
+    graph, order = fastgda.io.read_graph(graph_path(nodes, edges="regions")), torch.randperm(nodes)
+    shuffled = Data(graph.x[order], order.argsort()[graph.edge_index])
+    for parts in 1, 2:
+        started = time.perf_counter()
+        fastgda.io.write_graph(GRAPHS / "parts", shuffled, parts=parts, overwrite=True)
+        seconds = time.perf_counter() - started
+        near, far = fastgda.io.read_graph(GRAPHS / "parts").edge_index < nodes // 2
+        line(f"{nodes:,}", parts, f"{seconds:.3g} s", f"{(near != far).float().mean():.1%}")
 
 
 def citation(seeds=3):
@@ -170,7 +156,7 @@ def citation(seeds=3):
 
 
 if __name__ == "__main__":
-    tables = {table.__name__: table for table in (sizes, budgets, ranks, citation)}
+    tables = {table.__name__: table for table in (sizes, budgets, ranks, partition, citation)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", help=f"any of {', '.join(tables)}")
     parser.add_argument("--task", type=json.loads, help=argparse.SUPPRESS)
