@@ -9,7 +9,7 @@ import tempfile
 from benchmarks.markdown import header, line
 
 PREAMBLE = """
-import os, resource, sys, time, torch, fastgda
+import os, sys, time, torch, fastgda
 root = os.environ.get("FASTGDA_DATA", "data")
 """
 ELLIPTIC = """
@@ -17,7 +17,7 @@ graph = fastgda.datasets.elliptic(sys.argv[1], root, generated_features=True)
 model = fastgda.pretrain(graph.subgraph(torch.arange(20_000)), epochs=20)
 method = fastgda.GraphCTA(guard=False) if sys.argv[2] == "graphcta" else sys.argv[2]
 result = fastgda.adapt(model, graph, method)
-peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+peak = result.report.peak_memory / 2**30
 print(f"{graph.num_nodes:,} | {result.report.seconds:.1f} s | {peak:.2f} GiB")
 """
 SAVE = """

@@ -1,6 +1,6 @@
 """The tables of docs/scaling.md: python -m benchmarks.scaling TABLE...
 
-Each figure comes from a new process that maps a generated graph. Labels only score the finished run.
+Each figure comes from a new process that maps a generated graph. Labels only score the run.
 """
 
 import argparse
@@ -119,7 +119,7 @@ def budgets():
     for method, nodes, degree, limit in jobs:
         edges = "doubled" if nodes > SIZES[-1] else "random"
         found = measure(nodes, degree, edges, method, memory_limit=limit)
-        line(method, f"{nodes:,}", f"{found['edges']:,}", limit or "", *cells(found))
+        line(method, f"{nodes:,}", f"{found['edges']:,}", str(limit or ""), *cells(found))
 
 
 def ranks():
@@ -142,7 +142,7 @@ def partition(nodes=1_000_000):
         fastgda.io.write_graph(GRAPHS / "parts", shuffled, parts=parts, overwrite=True)
         seconds = time.perf_counter() - started
         near, far = fastgda.io.read_graph(GRAPHS / "parts").edge_index < nodes // 2
-        line(f"{nodes:,}", parts, f"{seconds:.3g} s", f"{(near != far).float().mean():.1%}")
+        line(f"{nodes:,}", str(parts), f"{seconds:.3g} s", f"{(near != far).float().mean():.1%}")
 
 
 def citation(seeds=3):

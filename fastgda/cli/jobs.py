@@ -96,6 +96,8 @@ def pretrain(
 ) -> Answer:
     """Train a model on a labelled graph, and save it."""
     settings = checked_settings(set or [], fastgda.pretrain, _PRETRAIN)
+    if not _is_writer(out):
+        raise Exit
     with job.running("model", out) as options:
         source = reading.read(nodes, edges, None, labelled=True)
         model = fastgda.pretrain(source, backbone, **settings, **options)
@@ -136,7 +138,6 @@ def adapt(
 ) -> Answer:
     """Adapt a model to a graph; save the run, its scores and a report."""
     from fastgda.io.scores import scores_format
-    from fastgda.scale import ranks
 
     files = {"scores": scores or out / "scores.csv", "report": report or out / "report.html"}
     scores_format(files["scores"])
@@ -148,8 +149,7 @@ def adapt(
     shares = [float(share) for share in split(class_shares) or []] or None
 
     with job.running("run", out, *files.values()) as options:
-        with ranks.joined(ranks.launched_group()):  # under torchrun, one rank writes for all
-            writes = ranks.is_first_with(out.expanduser().resolve())
+        writes = _is_writer(out)
         reading.name(module := own.load(model))
         if source_nodes is not None:
             options["source"] = reading.read(source_nodes, source_edges, module, labelled=True)
@@ -193,6 +193,8 @@ def predict(
     from fastgda.io.scores import scores_format
 
     scores_format(out)
+    if not _is_writer(out):
+        raise Exit
     check_writable(out, overwrite=overwrite)
     reading.name(module := own.load(model))
     graph = reading.read(nodes, edges, module, labelled=False)
@@ -205,3 +207,11 @@ def predict(
         out, node_ids_of(graph, count), probabilities, names, overwrite=overwrite
     )
     return Answer(f"Scored {count:,} nodes.\nscores: {out}", {"scores": out, "nodes": count})
+
+
+def _is_writer(out: Path) -> bool:
+    """Under torchrun, the first of the ranks that name an output writes it."""
+    from fastgda.scale import ranks
+
+    with ranks.joined(ranks.launched_group()):
+        return ranks.is_first_with(out.expanduser().resolve())

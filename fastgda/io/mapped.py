@@ -3,6 +3,7 @@
 import errno
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
@@ -13,10 +14,12 @@ from fastgda.graph.checks import check_values, unread_graph
 from fastgda.graph.partition import partition_order
 from fastgda.io.arrays import as_tensor
 from fastgda.io.atomic import atomic_write, check_writable
+from fastgda.io.names import listed
 from fastgda.io.schema import Schema, node_ids_of
 
 _FILES = ("x", "edge_index", "edge_weight", "y", "node_ids", "feature_names", "class_names")
 _PIECE = 1 << 22  # numbers written at a time
+_mappings: WeakValueDictionary[int, np.ndarray] = WeakValueDictionary()  # by address
 
 
 def is_array_file(source: Any) -> bool:
@@ -24,7 +27,8 @@ def is_array_file(source: Any) -> bool:
 
 
 def is_graph_folder(path: Path) -> bool:
-    return (path / "x.npy").exists()
+    has_arrays = (path / "x.npy").exists() or (path / "edge_index.npy").exists()
+    return has_arrays and not any(path.glob("**/*_docs.txt"))
 
 
 def map_array(path: str | Path) -> np.ndarray:
@@ -32,18 +36,43 @@ def map_array(path: str | Path) -> np.ndarray:
     path = Path(path).expanduser()
     try:
         try:
-            return np.load(path, "c")
+            array = np.load(path, "c")
         except OSError as error:
             if error.errno != errno.ENOMEM:
                 raise
-            return np.load(path, "r")  # the system grants no private copy of more than its memory
+            array = np.load(path, "r")  # the system grants no private copy beyond its memory
     except (ValueError, EOFError) as error:
-        raise ValueError(f"{path} is damaged, or not a .npy file of numbers ({error})") from None
+        raise ValueError(
+            f"{path} is damaged, or holds Python objects; save text with .astype(str) ({error})"
+        ) from None
+    _mappings[array.ctypes.data] = array
+    kind, size = array.dtype.kind, array.dtype.itemsize
+    if kind == "S":
+        return np.char.decode(array, "utf-8")
+    if (kind == "u" and size > 1) or (kind == "f" and size > 8):  # torch cannot compute with these
+        return array.astype(np.float64) if kind == "f" else _signed(array)
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
+
+
+def _signed(array: np.ndarray) -> np.ndarray:
+    """Ids may be hashes of 64 bits, which stay as they are."""
+    return array.astype(np.int64 if array.max(initial=0) < 2**63 else np.uint64)
+
+
+def is_as_mapped(x: Tensor) -> bool:
+    """Whether it lies in a file of `map_array`, and torch has not written to it."""
+    is_dense = x.is_cpu and x.layout == torch.strided and not x.is_inference()
+    return is_dense and x.untyped_storage().data_ptr() in _mappings and x._version == 0
 
 
 def map_folder(folder: Path) -> dict[str, np.ndarray]:
-    files = {name: folder / f"{name}.npy" for name in _FILES}
-    return {name: map_array(file) for name, file in files.items() if file.exists()}
+    files = {file.stem: file for file in folder.glob("[!.]*.npy")}
+    if "x" not in files or ("edge_index" not in files and files.keys() - {*_FILES}):
+        raise ValueError(
+            f"the features must be in x.npy, and any edges in edge_index.npy, but the files are "
+            f"{listed(sorted(file.name for file in files.values()))}"
+        )
+    return {name: map_array(files[name]) for name in _FILES if name in files}
 
 
 def write_graph(path: str | Path, graph: Data, *, parts: int = 1, overwrite: bool = False) -> None:

@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -22,6 +23,7 @@ from fastgda.models.probe import agree, copies, examine, first_input, refuse_edg
 from fastgda.scale import batches, nodes, ranks
 
 _FEW_NODES = 50_000  # for which asking whether the model is divisible would not pay
+_OUTLIER = 1000
 
 _log = logging.getLogger("fastgda")
 
@@ -137,10 +139,15 @@ class Network:
     @cached_property
     def is_divisible(self) -> bool:
         """Whether it reads other nodes only in layers that can run on batches and on shares."""
+        outlying = self.tiny.x.clone()
+        outlying[0] = _OUTLIER * (1 + outlying[0].abs())  # a statistic may show only with one
         with batches.undivided(), torch.no_grad():
-            expected, tiny = self(self.tiny).logits, self.tiny
-            with batches.batched(batches.Batching(7, 16, tiny.device, on_disk=False)):
-                return self._matches(expected, tiny.features, tiny.adjacency)
+            graphs = [(self.tiny, self(self.tiny).logits)]
+            with suppress(Exception):  # a model may well refuse such features
+                if (logits := self(odd := replace(self.tiny, x=outlying)).logits).isfinite().all():
+                    graphs.append((odd, logits))
+            with batches.batched(batches.Batching(7, 16, self.tiny.device, on_disk=False)):
+                return all(self._matches(z, each.features, each.adjacency) for each, z in graphs)
 
     def parameters(self) -> list[nn.Parameter]:
         """Those to train: the ones that the user has not frozen."""

@@ -59,7 +59,8 @@ class _Panels(torch.autograd.Function):
         ctx.save_for_backward(weights, x if ctx.needs_input_grad[0] else None)
         ctx.shape, shape = x.shape, (len(pattern.rows.pointer) - 1, x.shape[1])
         out = x.detach() if overwrite else batches.empty_like(x, shape)
-        for head, columns, panel in _panels(x, weights, halo):
+        ctx.width = _panel_width(x, halo)
+        for head, columns, panel in _panels(x, weights, halo, ctx.width):
             _multiply(out[:, columns], pattern, weights[:, head, None], panel)
         return out
 
@@ -69,8 +70,8 @@ class _Panels(torch.autograd.Function):
         with batches.batched(ctx.batching):
             to_x = batches.empty_like(grad, ctx.shape) if ctx.needs_input_grad[1] else None
             to_weights = None if x is None else torch.zeros_like(weights)
-            inputs = _panels(x, weights, halo)
-            for head, columns, panel in _panels(grad, weights, None):
+            inputs = _panels(x, weights, halo, ctx.width)
+            for head, columns, panel in _panels(grad, weights, None, ctx.width):
                 own = weights[:, head, None]
                 if to_weights is None and halo is None and to_x is not None:
                     _multiply(to_x[:, columns], pattern.transposed(), own, panel)
@@ -86,13 +87,17 @@ class _Panels(torch.autograd.Function):
         return to_weights, to_x, None, None, None
 
 
-def _panels(x: Tensor, weights: Tensor, halo: Halo | None) -> Iterator[tuple[int, slice, Tensor]]:
+def _panel_width(x: Tensor, halo: Halo | None) -> int:
+    """A panel with its halo is about as large as one without."""
+    width = x.shape[1] if (batching := batches.current()) is None else batching.columns
+    return max(_LEAST_COLUMNS, width >> round(math.log2(halo.growth))) if halo else width
+
+
+def _panels(
+    x: Tensor, weights: Tensor, halo: Halo | None, width: int
+) -> Iterator[tuple[int, slice, Tensor]]:
     """Some columns of one head at a time, on the device and extended. Each replaces the last."""
-    batching, span = batches.current(), x.shape[1] // weights.shape[1]
-    width = x.shape[1] if batching is None else batching.columns
-    if halo:  # so that a panel with its halo is about as large as one without
-        width = max(_LEAST_COLUMNS, width >> round(math.log2(halo.growth)))
-    width = min(span, width)
+    width = min(width, span := x.shape[1] // weights.shape[1])
     rows = len(x) + (halo.size if halo else 0)
     room = empty((rows * width,), weights)
     for head in range(weights.shape[1]):

@@ -7,10 +7,9 @@ ranks know.
 import atexit
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from datetime import timedelta
-from functools import cache
 from itertools import accumulate
 from typing import Any, TypeVar
 
@@ -21,7 +20,10 @@ from torch import Tensor
 T = TypeVar("T")
 
 _TIMEOUT = timedelta(minutes=10)
+_FAREWELL, _FAREWELL_TIMEOUT = 1, timedelta(seconds=5)  # the tag of a message, and the wait for it
 _group: ContextVar["dist.ProcessGroup | None"] = ContextVar("group", default=None)
+# One for each world, apart from the program's own group, which may lack gloo or a timeout.
+_own_groups: dict[object, "dist.ProcessGroup"] = {}
 
 
 def launched_group() -> "dist.ProcessGroup | None":
@@ -33,7 +35,9 @@ def launched_group() -> "dist.ProcessGroup | None":
             return None
         _call(dist.init_process_group, _backend(), timeout=_TIMEOUT)
         atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
-    return _own_group(dist.group.WORLD) if dist.get_world_size() > 1 else None
+    if dist.get_world_size() > 1 and dist.group.WORLD not in _own_groups:
+        _own_groups[dist.group.WORLD] = _call(dist.new_group, backend=_backend(), timeout=_TIMEOUT)
+    return _own_groups.get(dist.group.WORLD)
 
 
 @contextmanager
@@ -166,15 +170,30 @@ def failing_together() -> Iterator[None]:
             raise found
 
 
+@contextmanager
+def leaving() -> Iterator[None]:
+    """If an error ends this rank's job, the others' ends too, even if the program goes on.
+
+    A rank that fails says so to the others. Where one does not say the same, gloo's wait times out
+    and closes the connections. The next job gets a new group.
+    """
+    try:
+        yield
+    except BaseException:
+        if (ours := group()) is not None and ours in _own_groups.values():
+            _own_groups.clear()
+            with suppress(RuntimeError):
+                others = [rank for rank in range(count()) if rank != own()]
+                works = [ours.recv([torch.zeros(1)], rank, _FAREWELL) for rank in others]
+                works += [ours.send([torch.zeros(1)], rank, _FAREWELL) for rank in others]
+                for work in works:
+                    work.wait(_FAREWELL_TIMEOUT)
+        raise
+
+
 def _backend() -> str:
     has_nccl = torch.cuda.is_available() and dist.is_nccl_available()
     return "cpu:gloo,cuda:nccl" if has_nccl else "gloo"
-
-
-@cache
-def _own_group(world: object) -> "dist.ProcessGroup":
-    """Apart from the program's, which may lack gloo or a timeout. One is made for each `world`."""
-    return _call(dist.new_group, backend=_backend(), timeout=_TIMEOUT)
 
 
 def _call(collective: Callable[..., Any], *args: Any, **options: Any) -> Any:

@@ -18,18 +18,18 @@ def zeros(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
     size = math.prod(shape) * dtype.itemsize
     if size == 0:
         return torch.zeros(*shape, dtype=dtype)
-    with tempfile.TemporaryFile(dir=(folder := _folder())) as file:
-        file.truncate(size)
-        if hasattr(os, "posix_fallocate"):  # or a full disk would be a crash at some later write
-            try:
+    try:
+        with tempfile.TemporaryFile(dir=_folder()) as file:
+            file.truncate(size)
+            if hasattr(os, "posix_fallocate"):  # or a full disk would be a crash at a later write
                 os.posix_fallocate(file.fileno(), 0, size)
-            except OSError as error:
-                raise OSError(
-                    error.errno,
-                    f"{folder} cannot take {size / 2**30:.1f} GiB more of scratch "
-                    f"files ({error.strerror}); point TMPDIR to a larger disk",
-                ) from None
-        mapping = mmap.mmap(file.fileno(), size)
+            mapping = mmap.mmap(file.fileno(), size)
+    except OSError as error:
+        raise OSError(
+            error.errno,
+            f"{_folder()} cannot take {size / 2**30:.1f} GiB more of scratch files "
+            f"({error.strerror}); point TMPDIR to a disk with room",
+        ) from None
     array = np.frombuffer(mapping, torch.empty(0, dtype=dtype).numpy().dtype)
     _mappings[array.ctypes.data] = mapping
     return torch.from_numpy(array.reshape(tuple(shape)))

@@ -1,5 +1,6 @@
 """How much memory a process can take, and how much it took."""
 
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -41,6 +42,9 @@ def peak_memory(device: torch.device) -> int:
         return torch.cuda.max_memory_allocated(device)
     if sys.platform == "win32":
         return psutil.Process().memory_info().peak_wset
+    status = Path("/proc/self/status")  # getrusage would start from the peak of the parent process
+    if status.exists() and (found := re.search(rb"VmHWM:\s*(\d+)", status.read_bytes())):
+        return int(found[1]) * 1024
     import resource
 
     unit = 1 if sys.platform == "darwin" else 1024

@@ -1,6 +1,7 @@
 """Choosing between whole-graph steps and mini-batches, and refusing a job that fits in neither."""
 
 from collections.abc import Sequence
+from numbers import Integral, Real
 from typing import NamedTuple
 
 import torch
@@ -61,7 +62,10 @@ def plan(
     `graphs` are whole, `limit` is in GiB, and `rows` asks for batches of that size.
     """
     nodes, edges = sum(g.num_nodes for g in graphs), sum(g.num_edges for g in graphs)
-    if limit is None and rows is None and nodes < _SMALL_NODES and edges < _SMALL_EDGES:
+    _check_options(limit, rows)
+    rows = min((int(each) for each in ranks.values(rows) if each), default=None)
+    is_small = nodes < _SMALL_NODES and edges < _SMALL_EDGES
+    if is_small and rows is None and ranks.on_all(limit is None):
         return None
     device = network.tiny.device
     room = min(ranks.values(memory_at_hand(device) if limit is None else limit * 2**30))
@@ -72,14 +76,15 @@ def plan(
     obstacle = obstacle_to_dividing(job, network)
     if obstacle and rows is not None:
         raise ValueError(f"batch_size cannot be used: {obstacle}")
-    floor = sure.narrow + (rows or _LEAST_ROWS) * sure.row + _LEAST_COLUMNS * sure.column
+    floor = sure.narrow + min(rows or _LEAST_ROWS, nodes) * sure.row + _LEAST_COLUMNS * sure.column
     if (least := _MARGIN * (sure.whole if obstacle else floor)) > room:
+        remedy = f" ({obstacle})" if obstacle else " or more machines"
+        remedy += ", lower batch_size" if rows else ""
         raise MemoryError(
             f"this job on {nodes:,} nodes and {edges:,} edges needs at least {in_units(least)} "
             f"more memory on {device}{'' if obstacle else ', even in mini-batches'}, and "
             f"{in_units(room)} is {'free' if limit is None else 'allowed'}; use more memory"
-            f"{f' ({obstacle})' if obstacle else ' or more machines'}, or set memory_limit to inf "
-            "to try anyway"
+            f"{remedy}, or set memory_limit to inf to try anyway"
         )
     if obstacle:
         return None
@@ -123,6 +128,13 @@ def needs(cost: Cost, network: Network, graphs: Sequence[Graph]) -> Needs:
         row=per_node + features,
         column=(1 + cost.backward) * longest * network.tiny.x.itemsize,
     )
+
+
+def _check_options(limit: object, rows: object) -> None:
+    if limit is not None and not (isinstance(limit, Real) and float(limit) >= 0):
+        raise ValueError(f"memory_limit must be a number of GiB, or None, not {limit!r}")
+    if rows is not None and not (isinstance(rows, Integral) and int(rows) >= 1):
+        raise ValueError(f"batch_size must be a whole number from 1, or None, not {rows!r}")
 
 
 def _sizes(graph: Graph) -> tuple[int, int]:

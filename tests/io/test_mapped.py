@@ -77,8 +77,11 @@ def test_bad_files_are_named(tmp_path):
     with pytest.raises(ValueError, match=r"x\.npy is damaged"):
         read_graph(tmp_path / "g")
     np.save(x, graph.x.numpy().astype(object))
-    with pytest.raises(ValueError, match=r"not a \.npy file of numbers"):
+    with pytest.raises(ValueError, match="holds Python objects"):
         read_graph(x)
+    (tmp_path / "g/edge_index.npy").rename(tmp_path / "g/edges.npy")
+    with pytest.raises(ValueError, match=r"edges in edge_index\.npy, but .*edges\.npy"):
+        read_graph(tmp_path / "g")
 
 
 def test_only_a_graph_is_ever_replaced(tmp_path):

@@ -21,6 +21,7 @@ WHOLE_ONLY = {
     "hand-written": MODELS["hand-written"],
     "TAGConv": MODELS["TAGConv"],
     "centres its input": two(pyg.GCNConv, prepare=lambda x: x - x.mean(0)),
+    "tames outliers": two(pyg.GCNConv, prepare=lambda x: x / x.abs().max().clamp(min=20) * 20),
 }
 
 
@@ -68,20 +69,31 @@ def test_a_bad_batch_size_is_named(bad):
         fastgda.adapt(MODELS["GCN"](), messy_graph(), batch_size=bad)
 
 
+@pytest.mark.parametrize("bad", ["4GB", -1, float("nan")])
+def test_a_bad_memory_limit_is_named(bad):
+    with pytest.raises(ValueError, match="memory_limit must be"):
+        fastgda.adapt(MODELS["GCN"](), messy_graph(), memory_limit=bad)
+
+
+def test_a_batch_may_be_larger_than_the_graph():
+    options = {"batch_size": np.int64(10**9), "memory_limit": 0.1}
+    assert fastgda.predict(MODELS["GCN"](), messy_graph(), **options).isfinite().all()
+
+
 def test_a_method_that_needs_the_whole_graph_says_so():
     with pytest.raises(ValueError, match="gtrans needs the whole graph"):
         fastgda.adapt(MODELS["GCN"](), messy_graph(), "gtrans", batch_size=10)
 
 
-@pytest.mark.parametrize("dtype", ["float16", "float64", "int8"])
+@pytest.mark.parametrize("dtype", ["float16", "float64", "int8", "uint16", ">f4", "longdouble"])
 @pytest.mark.parametrize("order", "CF")
 def test_features_of_any_type_are_read_from_a_file_and_left_alone(tmp_path, dtype, order):
     graph, model = messy_graph(), MODELS["writes to its input"]().eval()
-    np.save(tmp_path / "x.npy", np.asarray(3 * graph.x.numpy(), dtype, order))
+    np.save(tmp_path / "x.npy", np.asarray(3 * graph.x.abs().numpy(), dtype, order))
     saved = np.load(tmp_path / "x.npy")
     graph.x = fastgda.io.read_graph(tmp_path / "x.npy").x
     result = fastgda.adapt(model, graph, fastgda.GraphCTA(rounds=1, guard=False), batch_size=32)
-    expected = call(model, Data(torch.tensor(saved).float(), graph.edge_index)).softmax(1)
+    expected = call(model, Data(torch.tensor(saved.astype("f4")), graph.edge_index)).softmax(1)
     torch.testing.assert_close(result.probabilities_before, expected)
     torch.testing.assert_close(fastgda.predict(model, graph, batch_size=20), expected)
     torch.testing.assert_close(call(result.model, result.graph).softmax(1), result.probabilities)

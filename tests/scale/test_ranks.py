@@ -71,7 +71,7 @@ def test_a_rank_holds_its_share_and_its_halo(two):
 
 def test_a_job_that_cannot_be_shared_runs_on_each_rank_and_says_why(two):
     reasons = {
-        "other seeds": "different",
+        **dict.fromkeys(["other seeds", "in memory", "mapped"], "different"),
         "baseline": "bnm needs",
         "whole model": "the model reads",
     }
@@ -83,6 +83,12 @@ def test_a_job_that_cannot_be_shared_runs_on_each_rank_and_says_why(two):
 
 def test_a_bad_value_in_one_share_is_named_on_every_rank(two):
     assert all("node 300, column 3" in found["refusal"] for found in two)
+
+
+def test_an_error_on_one_rank_ends_the_job_on_both_and_the_next_one_runs(two):
+    assert "another rank was lost" in two[0]["one raises"]
+    assert two[1]["one raises"] == "the tracker is down"
+    assert {found["other sizes"] for found in two} == {"mini-batches of 200 nodes on 2 ranks"}
 
 
 def test_a_killed_rank_ends_the_job_and_it_resumes(tmp_path):
@@ -121,3 +127,5 @@ def test_the_command_under_torchrun_writes_its_outputs_once(tmp_path):
     assert torchrun(2, "-m", "fastgda", *arguments).count("on 2 ranks") == 1
     torch.testing.assert_close(fastgda.load(tmp_path / "run").probabilities, job().probabilities)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["graph", "model", "run"]
+    arguments = "predict", *arguments[1:-1], tmp_path / "scores.csv"
+    assert torchrun(2, "-m", "fastgda", *arguments).count("Scored") == 1

@@ -6,8 +6,10 @@ import sys
 from pathlib import Path
 
 import torch
+import torch.distributed as dist
 
 import fastgda
+from fastgda import placement
 from fastgda.scale import ranks
 from fastgda.training import checkpoint
 from tests.scale import cases
@@ -15,12 +17,22 @@ from tests.scale import cases
 TASK, FOLDER, RANK = sys.argv[1], Path(sys.argv[2]), int(os.environ["RANK"])
 
 
-def refusal(call):
+def refusal(call, *others):
     try:
         call()
-    except ValueError as error:
+    except (ValueError, *others) as error:
         return str(error)
     return None
+
+
+def fail_on_rank_1(_):
+    if RANK == 1:
+        raise ValueError("the tracker is down")
+
+
+def mapped(graph):
+    fastgda.io.write_graph(FOLDER / f"graph {RANK}", graph)
+    return fastgda.io.read_graph(FOLDER / f"graph {RANK}")
 
 
 def everything(names):
@@ -34,12 +46,18 @@ def everything(names):
         found["kernels"] = cases.kernels()[0]
         share = cases.share_of_a_ring()
         found["held"] = share.num_nodes, share.num_edges, share.adjacency.halo.size
-    job = cases.JOBS["auto"]()
+    job, placement._COMPARED = cases.JOBS["auto"](), 10
     alone = {
         "other seeds": job(seed=RANK),
         "baseline": cases.messy("GCN", fastgda.BNM(rounds=1))(),
         "whole model": cases.messy("TAGConv", "auto")(),
     }
+    for name, graph in {"in memory": job.args[1].clone(), "mapped": mapped(job.args[1])}.items():
+        graph.x[77, 1] += RANK
+        alone[name] = fastgda.adapt(job.args[0], graph)
+    found["one raises"] = refusal(lambda: job(callback=fail_on_rank_1), ConnectionError)
+    dist.barrier()
+    found["other sizes"] = job(batch_size=200 if RANK else None).report.plan
     found["alone"] = {name: (r.report.ranks, r.report.notes) for name, r in alone.items()}
     if RANK == 0:
         found["one rank"] = job(distributed=False).report.ranks

@@ -43,6 +43,11 @@ class Groups(NamedTuple):
         owner = owner.to(index_type(len(owner), size)).contiguous()
         return cls(owner, owner.new_zeros((), dtype=torch.int64).expand(size + 1), owner[:0])
 
+    @property
+    def is_sorted(self) -> bool:
+        """An `unsorted` one's pointer takes no memory."""
+        return self.pointer.stride(0) != 0
+
     def sum(self, values: Tensor) -> Tensor:
         """(E, H) → (G, H)."""
         _check("values", values, len(self.owner), 2)

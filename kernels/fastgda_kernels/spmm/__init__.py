@@ -32,7 +32,7 @@ class Pattern(NamedTuple):
         return cls(rows, columns, _picked(columns.owner, rows.members), columns.members)
 
     def both_ways(self) -> "Pattern":
-        if len(self.columns.members) == len(self.rows.members):
+        if self.columns.is_sorted:
             return self
         columns = Groups.of(self.columns.owner, len(self.columns.pointer) - 1)
         return self._replace(
