@@ -9,7 +9,6 @@ import os
 import subprocess
 import sys
 import time
-from itertools import product
 
 import torch
 from torch_geometric.data import Data
@@ -124,8 +123,10 @@ def budgets():
 
 def ranks():
     header("Method", "Nodes", "Edges", "One process", "Each of two ranks", "Speed-up", "Memory")
-    jobs = ("auto", 10_000_000), ("graphcta", 500_000), ("gmmda", 500_000)
-    for (method, nodes), edges in product(jobs, ("regions", "random")):
+    jobs = [("auto", nodes, "regions") for nodes in (5_000_000, 10_000_000)]
+    jobs += [("auto", 10_000_000, "random")]
+    jobs += [(name, 500_000, "regions") for name in ("graphcta", "gmmda")]
+    for method, nodes, edges in jobs:
         one, two = (measure(nodes, 10, edges, method, count, threads=1) for count in (1, 2))
         assert two["plan"] == f"{one['plan']} on 2 ranks"
         assert abs(one["accuracy"][1] - two["accuracy"][1]) < 0.5

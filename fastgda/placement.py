@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import torch.distributed as dist
+from torch import Tensor
 
 from fastgda.graph.graph import Graph
 from fastgda.io.mapped import is_as_mapped
@@ -15,7 +16,7 @@ from fastgda.training.checkpoint import digest
 from fastgda.training.plan import Job, obstacle_to_dividing, plan
 
 _log = logging.getLogger("fastgda")
-_COMPARED = 4096  # nodes and edges of each mapped graph, between ranks
+_STRETCHES, _COMPARED = 16, 256  # of a mapped file, and the rows of each that ranks compare
 
 
 @contextmanager
@@ -63,11 +64,11 @@ def note_alone(network: Network, reason: str) -> None:
 
 def _fingerprint(graph: Graph) -> str:
     """Of all that is in memory. Of a file, which no rank should read whole, only some is taken."""
-    x, edge_index, weight = graph.x, graph.edge_index, graph.edge_weight
-    if is_as_mapped(x):
-        x = x[:: 1 + len(x) // _COMPARED]
-    if is_as_mapped(edge_index):
-        edge_index = edge_index[:, :: 1 + graph.num_edges // _COMPARED]
-    if weight is not None and is_as_mapped(weight):
-        weight = weight[:: 1 + len(weight) // _COMPARED]
-    return digest([graph.x.shape, graph.num_edges, x, edge_index, weight])
+    parts = [graph.x, *graph.edge_index, graph.edge_weight]
+    return digest(_stretches(x) if x is not None and is_as_mapped(x) else x for x in parts)
+
+
+def _stretches(x: Tensor) -> str:
+    """Scattered rows would each bring up to 2 MiB of the file into this process."""
+    parts = [part[:_COMPARED] for part in x.tensor_split(_STRETCHES)]
+    return digest([x.shape, *parts])

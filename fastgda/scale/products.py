@@ -24,8 +24,8 @@ def product(
     pattern: Pattern, weights: Tensor, x: Tensor, halo: Halo | None, spare_x: bool = False
 ) -> Tensor:
     """`aggregate`, stored away if `x` is. With `spare_x`, the result may take the place of `x`."""
-    if halo is None and not batches.is_stored(x):
-        return aggregate(pattern, weights, x)
+    if not batches.is_stored(x) and (halo is None or not _halvings(halo)):
+        return aggregate(pattern, weights, extended(x, halo))
     weights = weights[:, None] if weights.dim() == 1 else weights
     overwrite = spare_x and not (x.requires_grad or weights.requires_grad)
     return _Panels.apply(weights, x, pattern, halo, overwrite)
@@ -90,7 +90,11 @@ class _Panels(torch.autograd.Function):
 def _panel_width(x: Tensor, halo: Halo | None) -> int:
     """A panel with its halo is about as large as one without."""
     width = x.shape[1] if (batching := batches.current()) is None else batching.columns
-    return max(_LEAST_COLUMNS, width >> round(math.log2(halo.growth))) if halo else width
+    return max(_LEAST_COLUMNS, width >> _halvings(halo)) if halo else width
+
+
+def _halvings(halo: Halo) -> int:
+    return round(math.log2(halo.growth))
 
 
 def _panels(

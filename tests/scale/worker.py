@@ -46,7 +46,7 @@ def everything(names):
         found["kernels"] = cases.kernels()[0]
         share = cases.share_of_a_ring()
         found["held"] = share.num_nodes, share.num_edges, share.adjacency.halo.size
-    job, placement._COMPARED = cases.JOBS["auto"](), 10
+    job, placement._COMPARED = cases.JOBS["auto"](), 1
     alone = {
         "other seeds": job(seed=RANK),
         "baseline": cases.messy("GCN", fastgda.BNM(rounds=1))(),
