@@ -42,7 +42,7 @@ bench: .venv/.dev $(PEERS)/.ready
 accuracy: .venv/.dev
 	$(BIN)/python -m benchmarks.accuracy graphcta auto report baselines
 
-# It writes about 50 GB of graphs to build/graphs.
+# It writes about 70 GB of graphs to build/graphs.
 scaling: .venv/.dev
 	$(BIN)/python -m benchmarks.scaling sizes budgets ranks partition citation
 

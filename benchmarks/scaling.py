@@ -146,7 +146,7 @@ def partition(nodes=1_000_000):
         line(f"{nodes:,}", str(parts), f"{seconds:.3g} s", f"{(near != far).float().mean():.1%}")
 
 
-def citation(seeds=3):
+def citation(seeds=2):
     header("Method", "Whole graph", "Mini-batches of 2,048", "Two ranks")
     for method in "auto", "graphcta", "gmmda":
         task = {"method": method, "seeds": seeds}
