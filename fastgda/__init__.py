@@ -22,20 +22,24 @@ if TYPE_CHECKING:
     from fastgda.methods.graphcta import GraphCTA as GraphCTA
     from fastgda.mixture import GaussianMixture as GaussianMixture
     from fastgda.models.image import ImageBackbone as ImageBackbone
+    from fastgda.models.profile import Profile as Profile
+    from fastgda.pretraining import pretrain as pretrain
+    from fastgda.profiling import profile as profile
     from fastgda.result import Result as Result
     from fastgda.saving import load as load
     from fastgda.saving import load_model as load_model
     from fastgda.saving import save_model as save_model
     from fastgda.training.checkpoint import Checkpoint as Checkpoint
-    from fastgda.training.pretrain import pretrain as pretrain
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _MODULES = ("datasets", "io", "ops")
 _HOMES = {
     "adapt": "adaptation",
     "predict": "adaptation",
-    "pretrain": "training.pretrain",
+    "pretrain": "pretraining",
+    "profile": "profiling",
+    "Profile": "models.profile",
     "Result": "result",
     "Auto": "methods.auto",
     "GraphCTA": "methods.graphcta",

@@ -11,14 +11,19 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
-from fastgda.arguments import checked_shares, checked_source, completed_schema, resolved_method
+from fastgda import arguments
 from fastgda.graph.checks import check_values, unread_graph
+from fastgda.graph.edits import GraphEdits
 from fastgda.graph.graph import Graph
+from fastgda.graph.odd_nodes import usual_nodes
 from fastgda.io.schema import Schema, node_ids_of
-from fastgda.methods.base import Method, Problem, Source
+from fastgda.methods.base import Method, Outcome, Problem, Source, logits_after, scored
 from fastgda.methods.signals import are_finite
+from fastgda.models.adapted import base_of
 from fastgda.models.copying import working_type
-from fastgda.models.network import Network, Output
+from fastgda.models.network import Network
+from fastgda.models.profile import Profile
+from fastgda.models.scorer import Output, Scorer
 from fastgda.placement import among_ranks, divided, note_alone
 from fastgda.report import Sample
 from fastgda.report.record import record
@@ -35,6 +40,7 @@ def adapt(
     graph: Data,
     method: str | Method = "auto",
     *,
+    profile: Profile | None = None,
     source: Data | None = None,
     seed: int = 0,
     device: torch.device | str | None = None,
@@ -50,7 +56,8 @@ def adapt(
     """Adapt a trained model to an unlabelled graph.
 
     It never reads `graph.y`, and never changes `model`, `graph` or the global random state. The
-    same seed on the same device gives the same result.
+    same seed on the same device gives the same result. A model that `adapt` returned is adapted
+    afresh from its base. Dormant and outlying nodes are scored, but take no part in the fit.
 
     Args:
         model: Any module called as `model(x, edge_index[, edge_weight])` that gives logits,
@@ -58,6 +65,7 @@ def adapt(
         graph: Dense or sparse `x`, with `edge_index` and `edge_weight` if it has them. If
             both it and the model have `feature_names`, its columns are matched by name.
         method: A method's name, or its settings object, such as `GraphCTA(rounds=40)`.
+        profile: From `fastgda.profile`; by default the model's own, if it carries one.
         source: The labelled training graph, for a method that needs it.
         device: By default a GPU if the model or the graph is on one, and otherwise the CPU.
         embedding: The name of the layer whose output is the embedding. By default the embedding
@@ -73,31 +81,29 @@ def adapt(
         callback: Called after each round with its figures.
     """
     started = time.perf_counter()
-    method, dtype = resolved_method(method, source), working_type(model)
+    method, dtype = arguments.resolved_method(method, source), working_type(model)
     if class_shares is not None and not method.takes_shares:
         raise ValueError(f'{method.name} cannot use class_shares; "auto" and "gmmda" can')
+    profile = arguments.resolved_profile(profile, model, method)
+    schema, model = Schema.of(model).completed_by(Schema.of(source)), base_of(model)
     device = choose_device(device, *model.parameters(), getattr(graph, "x", None))
     run = Run(seed, device, progress, callback)
     with run.isolated(), ExitStack() as contexts:
-        schema = Schema.of(model).completed_by(Schema.of(source))
         target = unread_graph(schema.matched(graph))
         node_ids = node_ids_of(graph, target.num_nodes)
-        labelled = None if source is None else checked_source(source, schema, target)
+        labelled = None if source is None else arguments.checked_source(source, schema, target)
         graphs = [target] if labelled is None else [target, labelled.graph]
-        settings = [
-            method,
-            embedding,
-            None if class_shares is None else torch.as_tensor(class_shares),
-        ]
+        shares = None if class_shares is None else torch.as_tensor(class_shares)
+        settings = [method, embedding, shares, profile]
 
         alone = contexts.enter_context(among_ranks(distributed, graphs, model, seed, *settings))
         for each in graphs:
             check_values(each, dtype)
-        network = Network(model, target, embedding, device)
+        scorer = (Network if method.trains_model else Scorer)(model, target, embedding, device)
         if alone:
-            note_alone(network, alone)
+            note_alone(scorer, alone)
         has_folder = ranks.is_first_with(str(getattr(checkpoint, "folder", checkpoint)))
-        contexts.enter_context(divided(_job(method), network, graphs, memory_limit, batch_size))
+        contexts.enter_context(divided(_job(method), scorer, graphs, memory_limit, batch_size))
         if ranks.count() == 1 and not has_folder:  # ranks that repeat a job cannot all save it
             checkpoint = None
         own, own_source = target.share(), labelled and labelled.share()
@@ -106,17 +112,37 @@ def adapt(
             run.resumable(checkpoint, model=[model], data=data, settings=settings)
         )
 
-        chosen = Sample.choose(target.num_nodes)
-        problem, first = _problem(method, network, own, own_source, class_shares, chosen)
-        schema = completed_schema(schema, Schema.of(graph), problem.before.logits.shape[1])
-        outcome = method.adapt(problem, run)
+        own = own.to(device, dtype)
+        usual, kept = _without_odd_nodes(target, own)
+        chosen = Sample.choose(usual.total_nodes)
+        output, first = _scored_with_sample(scorer, usual, chosen, method.trains_model)
+        before = output.logits if kept is None else scored(scorer, own, False).logits
+        if not are_finite(before):
+            raise ValueError("the model gives NaN or infinite scores on this graph")
+        schema = arguments.completed_schema(schema, Schema.of(graph), classes := before.shape[1])
+        arguments.check_profile(profile, target.x.shape[1], classes)
+        if labelled and own_source:
+            arguments.check_labels(labelled.labels, classes)
+            own_source = _usual_source(labelled, own_source.to(device, dtype))
+        shares = None if shares is None else arguments.checked_shares(shares, before)
+
+        outcome = method.adapt(Problem(scorer, usual, output, own_source, shares, profile), run)
+        last = nodes.take(outcome.after.embedding, chosen) if method.trains_model else first
+        edits, after = outcome.edits.joined(usual), outcome.after.logits
+        if kept is not None:
+            edits, chosen = edits.lifted(target, kept), kept.nonzero()[:, 0].cpu()[chosen]
+            after = _logits_of_all(outcome, target, own, edits)
+            scorer.note(
+                f"{int((~kept).sum()):,} dormant or outlying nodes were scored, "
+                "but took no part in the fit."
+            )
+        if not are_finite(after):
+            raise ValueError(f"{method.name} ended with NaN or infinite scores on this graph")
         schema.attach(outcome.model)
-        last = nodes.take(outcome.after.embedding, chosen) if method.reads_embedding else first
-        before, after = (_probabilities(output) for output in (problem.before, outcome.after))
+        before, after = _probabilities(before), _probabilities(after)
         # Without the sparse patterns cached on it. A divided graph stays where the user has it.
-        original = replace(target if batches.is_divided() else problem.graph)
-        edits = outcome.edits.joined(problem.graph).to(original.device)
-        outcome, notes = replace(outcome, edits=edits), network.notes
+        original = replace(target if batches.is_divided() else own)
+        outcome, notes = replace(outcome, edits=edits.to(original.device)), scorer.notes
         return Result(
             model=outcome.model,
             probabilities=after,
@@ -124,7 +150,7 @@ def adapt(
             node_ids=node_ids,
             feature_names=schema.feature_names,
             report=record(method, original, before, after, outcome, notes, run, schema, started),
-            edits=edits,
+            edits=outcome.edits,
             original=original,
             sample=Sample.of(chosen, first, last),
         )
@@ -142,44 +168,62 @@ def predict(
 
     The options are those of `adapt`. It runs in this process alone, even under `torchrun`.
     """
+    return _probabilities(predict_logits(model, graph, device, memory_limit, batch_size))
+
+
+def predict_logits(
+    model: nn.Module,
+    graph: Data,
+    device: torch.device | str | None = None,
+    memory_limit: float | None = None,
+    batch_size: int | None = None,
+) -> Tensor:
     dtype = working_type(model)
     run = Run(device=choose_device(device, *model.parameters(), getattr(graph, "x", None)))
     with run.isolated():
         target = unread_graph(Schema.of(model).matched(graph))
         check_values(target, dtype)
-        network = Network(model, target, device=run.device)
+        scorer = Scorer(model, target, device=run.device)
         job = Job("predict", has_defaults=True, is_divisible=True)
-        with divided(job, network, [target], memory_limit, batch_size):
-            return _probabilities(network.score(target.to(run.device, dtype), torch.arange(0)))
+        with divided(job, scorer, [target], memory_limit, batch_size):
+            return scored(scorer, target.to(run.device, dtype), False).logits
 
 
-def _problem(
-    method: Method,
-    network: Network,
-    graph: Graph,
-    source: Source | None,
-    class_shares: Sequence[float] | Tensor | None,
-    chosen: Tensor,
-) -> tuple[Problem, Tensor]:
-    """Bring the graphs to the device and score the target. Also gives the `chosen` embeddings."""
-    device, dtype = network.tiny.device, network.tiny.x.dtype
-    graph = graph.to(device, dtype)
-    source = source and Source(source.graph.to(device, dtype), source.labels.to(device))
-    if method.reads_embedding:
-        with torch.no_grad():
-            embedding, logits = network(graph)
-        sample = nodes.take(embedding, chosen)
-    else:
-        sample, logits = network.score(graph, chosen)
-        embedding = logits[:, :0]
-    if not are_finite(logits):
-        raise ValueError("the model gives NaN or infinite scores on this graph")
-    shares = None if class_shares is None else checked_shares(class_shares, logits)
-    return Problem(network, graph, Output(embedding, logits), source, shares), sample
+def _without_odd_nodes(whole: Graph, own: Graph) -> tuple[Graph, Tensor | None]:
+    """This rank's share of the subgraph to fit on, and its nodes' mask if any are left out."""
+    kept = usual_nodes(whole, own)
+    return own if kept is None else whole.share(kept).to(own.device, own.x.dtype), kept
 
 
-def _probabilities(output: Output) -> Tensor:
-    return ranks.gather(nodes.mapped(softmax, output.logits.detach()))
+def _usual_source(whole: Source, own: Source) -> Source:
+    graph, kept = _without_odd_nodes(whole.graph, own.graph)
+    if kept is None or (labels := whole.labels[kept.to(whole.labels.device)]).max() < 0:
+        return own
+    return Source(graph, labels[ranks.share(len(labels))].to(graph.device))
+
+
+@torch.no_grad()
+def _scored_with_sample(
+    scorer: Scorer, graph: Graph, chosen: Tensor, with_embedding: bool
+) -> tuple[Output, Tensor]:
+    """The model's output, and the embeddings of the `chosen` nodes."""
+    if with_embedding:
+        return (output := scorer(graph)), nodes.take(output.embedding, chosen)
+    sample, logits = scorer.score(graph, chosen)
+    return Output(logits[:, :0], logits), sample
+
+
+def _logits_of_all(outcome: Outcome, whole: Graph, own: Graph, edits: GraphEdits) -> Tensor:
+    """The adapted model's on this rank's share, under `edits` of the whole graph."""
+    if edits.changes_edges:
+        edited = Graph(whole.x, *edits.to(whole.device).apply_to_edges(whole))
+        own = edited.share().to(own.device, own.x.dtype)
+    factor = None if edits.factor is None else edits.factor[ranks.share(whole.num_nodes)]
+    return logits_after(outcome.model, own, GraphEdits(factor, edits.basis))
+
+
+def _probabilities(logits: Tensor) -> Tensor:
+    return ranks.gather(nodes.mapped(softmax, logits.detach()))
 
 
 def _job(method: Method) -> Job:

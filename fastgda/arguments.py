@@ -3,16 +3,15 @@
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch_geometric.data import Data
 
-from fastgda.graph.checks import unread_graph
+from fastgda.graph.checks import checked_labels, unread_graph
 from fastgda.graph.graph import Graph
-from fastgda.io.names import listed
 from fastgda.io.schema import Schema
 from fastgda.methods.base import Method, Source
 from fastgda.methods.registry import METHODS
-from fastgda.training.pretrain import checked_labels
+from fastgda.models.profile import Profile
 
 
 def resolved_method(method: str | Method, source: Data | None) -> Method:
@@ -30,12 +29,7 @@ def resolved_method(method: str | Method, source: Data | None) -> Method:
 
 
 def checked_source(source: Data, schema: Schema, target: Graph) -> Source:
-    if (classes := Schema.of(source).class_names) and classes != schema.class_names:
-        raise ValueError(
-            f"the source has the classes {listed(classes)}, which are not the model's; "
-            "read it with class_names=model.class_names"
-        )
-    graph = unread_graph(schema.matched(source))
+    graph = unread_graph(schema.checked_source(source))
     if graph.x.shape[1] != target.x.shape[1]:
         raise ValueError(
             f"wrong feature width: the source has {graph.x.shape[1]} features "
@@ -53,6 +47,28 @@ def completed_schema(schema: Schema, graph: Schema, classes: int) -> Schema:
     if len(graph.class_names or ()) != classes:
         graph = graph._replace(class_names=None)
     return schema.completed_by(graph)
+
+
+def resolved_profile(given: Profile | None, model: nn.Module, method: Method) -> Profile | None:
+    """The one given, or else the model's own, for a method that can use one."""
+    if given is not None and not isinstance(given, Profile):
+        raise TypeError(f"profile must come from fastgda.profile, not be a {type(given).__name__}")
+    if given is not None and not method.is_judged:
+        raise ValueError(f"{method.name} runs without the judge here, so it cannot use a profile")
+    return (given or Profile.of(model)) if method.is_judged else None
+
+
+def check_profile(profile: Profile | None, features: int, classes: int) -> None:
+    if profile and (found := (len(profile.feature_mean), len(profile.bias))) != (features, classes):
+        raise ValueError(
+            f"the profile is of another model: it has {found[0]} features and {found[1]} classes, "
+            f"and this one {features} and {classes}"
+        )
+
+
+def check_labels(labels: Tensor, classes: int) -> None:
+    if (largest := int(labels.max())) >= classes:
+        raise ValueError(f"the source has the label {largest}, but the model {classes} classes")
 
 
 def checked_shares(given: Sequence[float] | Tensor, logits: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fastgda.graph.graph import Graph
 from fastgda.io.mapped import is_as_mapped
-from fastgda.models.network import Network
+from fastgda.models.scorer import Scorer
 from fastgda.report.summary import describe_plan
 from fastgda.scale import batches, ranks
 from fastgda.training.checkpoint import digest
@@ -43,23 +43,23 @@ def among_ranks(
 
 @contextmanager
 def divided(
-    job: Job, network: Network, graphs: Sequence[Graph], limit: float | None, rows: int | None
+    job: Job, scorer: Scorer, graphs: Sequence[Graph], limit: float | None, rows: int | None
 ) -> Iterator[None]:
     """Within this, the job is divided among the ranks if it can be, and into batches if it must."""
-    obstacle = obstacle_to_dividing(job, network) if ranks.count() > 1 else None
+    obstacle = obstacle_to_dividing(job, scorer) if ranks.count() > 1 else None
     if obstacle:
-        note_alone(network, obstacle)
+        note_alone(scorer, obstacle)
     with (
         ranks.joined(None if obstacle else ranks.group()),
-        batches.batched(batching := plan(job, network, graphs, limit, rows)),
+        batches.batched(batching := plan(job, scorer, graphs, limit, rows)),
         ranks.leaving(),
     ):
         _log.info("Plan: %s", describe_plan(batching.rows if batching else None, ranks.count()))
         yield
 
 
-def note_alone(network: Network, reason: str) -> None:
-    network.note(f"Each rank did a whole job of its own, because {reason}.")
+def note_alone(scorer: Scorer, reason: str) -> None:
+    scorer.note(f"Each rank did a whole job of its own, because {reason}.")
 
 
 def _fingerprint(graph: Graph) -> str:

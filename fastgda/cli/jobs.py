@@ -87,7 +87,9 @@ def pretrain(
     edges: Edges = None,
     *,
     out: Annotated[Path, Option(help="The folder for the model.")],
-    backbone: Annotated[str, Option(help="gcn, sage, gat, gin or mlp.")] = "gcn",
+    backbone: Annotated[
+        str, Option(help="gcn, residual, sage, gat, gin or mlp; auto picks one of the first two.")
+    ] = "auto",
     set: Annotated[
         list[str] | None, Option(help=f"NAME=VALUE, for {', '.join(_PRETRAIN)}. Repeatable.")
     ] = None,
@@ -105,8 +107,8 @@ def pretrain(
         fastgda.save_model(model, out, overwrite=job.overwrite)
     values = {"model": out, "nodes": len(source.x), "class_names": source.class_names}
     return Answer(
-        f"Trained a {backbone} on {len(source.x):,} nodes, with {source.x.shape[1]:,} features and "
-        f"{len(source.class_names)} classes.\nmodel: {out}",
+        f"Trained a {model.config['kind']} model on {len(source.x):,} nodes, with "
+        f"{source.x.shape[1]:,} features and {len(source.class_names)} classes.\nmodel: {out}",
         values | {"config": model.config},
     )
 

@@ -1,4 +1,4 @@
-"""Checking a user's `Data`. Labels are never read here."""
+"""Checking a user's `Data`. Only a source's labels are ever read."""
 
 import torch
 from torch import Tensor
@@ -48,6 +48,23 @@ def check_values(graph: Graph, dtype: torch.dtype) -> None:
         _check_edges(graph.edge_index[:, edges], edges.start, graph.num_nodes)
         if graph.edge_weight is not None:
             _check_weights(graph.edge_weight[edges].to(dtype), edges.start)
+
+
+def checked_labels(source: Data, graph: Graph) -> Tensor:
+    """The (n,) int64 labels of a source graph, on the device of its features."""
+    if source.y is None:
+        raise ValueError("the source graph has no labels y")
+    y = torch.as_tensor(source.y)
+    if y.shape not in [(graph.num_nodes,), (graph.num_nodes, 1)]:
+        raise ValueError(
+            f"y must have one class for each of {graph.num_nodes} nodes, not shape {tuple(y.shape)}"
+        )
+    if y.is_floating_point() and not (y == y.round()).all():
+        raise ValueError("y must hold whole class numbers, with -1 for an unlabelled node")
+    labels = y.reshape(-1).to(graph.x.device, torch.int64, copy=True)
+    if labels.max() < 0:
+        raise ValueError("the source graph has no labelled node: every label is negative")
+    return labels
 
 
 def _features(x: Tensor | None) -> Tensor:

@@ -1,6 +1,6 @@
 """What adaptation changed in a graph, kept small and applied on demand."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -18,6 +18,24 @@ class GraphEdits:
     removed: Tensor | None = None  # (R,) columns of the original edge_index
     added: Tensor | None = None  # (2, A) new edges, which follow the remaining ones
     added_weight: Tensor | None = None  # (A,) their weights, if the graph has weights
+
+    @property
+    def changes_edges(self) -> bool:
+        return self.removed is not None or self.added is not None
+
+    def lifted(self, whole: Graph, kept: Tensor) -> "GraphEdits":
+        """The edits of the `whole` graph, from those of its subgraph on the nodes in `kept`."""
+        nodes, edits = kept.nonzero()[:, 0], self
+        if self.factor is not None:
+            factor = batches.stored_zeros((whole.num_nodes, self.factor.shape[1]), self.factor)
+            factor[nodes.to(factor.device)] = self.factor.to(factor.device)
+            edits = replace(edits, factor=factor)
+        if self.removed is not None:
+            edges = kept[whole.edge_index].all(0).nonzero()[:, 0].to(self.removed.device)
+            edits = replace(edits, removed=edges[self.removed])
+        if self.added is not None:
+            edits = replace(edits, added=nodes.to(self.added.device)[self.added])
+        return edits
 
     def joined(self, share: Graph) -> "GraphEdits":
         """The edits of the whole graph, from each rank's edits of its share."""

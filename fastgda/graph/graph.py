@@ -75,18 +75,33 @@ class Graph:
         ends[:, own] = self.edge_index[:, places[own]]
         return ranks.total(ends).long()
 
-    def share(self) -> "Graph":
-        """This rank's. Each rank reads one stretch of the edges and sends them to their owners."""
-        if ranks.count() == 1:
+    def with_features(self, x: Tensor) -> "Graph":
+        """The same edges, and the indexes that were built for them."""
+        graph = replace(self, x=x)
+        vars(graph)["adjacency"] = self.adjacency
+        return graph
+
+    def share(self, kept: Tensor | None = None) -> "Graph":
+        """This rank's, of the whole or of the subgraph on the nodes in the mask `kept`.
+
+        Each rank reads one stretch of the edges and sends them to their owners.
+        """
+        if ranks.count() == 1 and kept is None:
             return self
         rows, edges = ranks.share(self.num_nodes), ranks.share(self.num_edges)
+        edge_index, paths = self.edge_index[:, edges], None
         weight = None if self.edge_weight is None else self.edge_weight[edges]
-        x = self.x.narrow_copy if self.x.is_sparse else self.x.narrow
-        own = x(0, rows.start, rows.stop - rows.start)
-        graph = with_edges(
-            own.coalesce() if own.is_sparse else own, self.edge_index[:, edges], weight
-        )
-        return replace(graph, is_thin=is_mostly_zeros(self.x))
+        if kept is None:
+            narrow = self.x.narrow_copy if self.x.is_sparse else self.x.narrow
+            x = narrow(0, rows.start, rows.stop - rows.start)
+        else:
+            numbers, inside = kept.nonzero()[:, 0], kept[edge_index].all(0)
+            x = _rows(self.x, numbers := numbers[ranks.share(len(numbers))])
+            edge_index = (kept.cumsum(0) - 1)[edge_index[:, inside]]
+            weight = None if weight is None else weight[inside.to(weight.device)]
+            paths = self.paths and [self.paths[node] for node in numbers.tolist()]
+        graph = with_edges(x.coalesce() if x.is_sparse else x, edge_index, weight)
+        return replace(graph, is_thin=is_mostly_zeros(self.x), paths=paths, backbone=self.backbone)
 
     def to(self, device: torch.device, dtype: torch.dtype) -> "Graph":
         """Ready to be worked on. In batches, dense features are never copied into memory."""
@@ -122,6 +137,17 @@ def with_edges(x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None)
         nodes, edge_index[1], *values, index=index_type(nodes, starts[-1])
     )
     return Graph(x, edge_index, weight[0] if weight else None, edge_numbers=edge_numbers)
+
+
+def _rows(x: Tensor, numbers: Tensor) -> Tensor:
+    """x[numbers], stored away in batches."""
+    numbers = numbers.to(x.device)
+    if x.is_sparse or batches.current() is None:
+        return x.index_select(0, numbers)
+    rows = batches.stored_zeros((len(numbers), x.shape[1]), x)
+    for place, part in batches.views(rows, numbers):
+        place.copy_(x[part])
+    return rows
 
 
 def _own(tensor: Tensor, device: torch.device, dtype: torch.dtype) -> Tensor:

@@ -19,6 +19,12 @@ class Moments(NamedTuple):
     variance: Tensor
     used: Tensor  # how many rows are not 0
 
+    def scale(self, rows: int) -> Tensor:
+        """Inverse document frequency for a column of words, and 1 / deviation for a dense one."""
+        mean, variance, used = self
+        scale = (1 + rows / used).log() * (used / rows / variance).sqrt()
+        return torch.where(variance > 1e-12 * mean.square(), scale, 0)
+
 
 def is_mostly_zeros(x: Tensor) -> bool:
     if x.is_sparse:
@@ -84,6 +90,21 @@ class FeatureMatrix:
     def scatter(self, mean: Tensor, scale: Tensor) -> Tensor:
         """ZᵀZ, where Z = (X − mean) · scale and X is dense."""
         return nodes.summed(lambda x: linear((z := (x - mean).mul_(scale)).T, z.T), self.x)
+
+    def overwritten(self, columns: Tensor, values: Tensor) -> Tensor:
+        """A copy of X in which the `columns`, a (d,) mask, hold the (d,) `values` in every row."""
+        if self.pattern is None:
+            return batches.by_rows(lambda part: values.where(columns, part), self.x)
+        entries = torch.stack([self.pattern.rows.owner, self.pattern.columns.owner]).long()
+        kept, filled = ~columns[entries[1]], (columns & (values != 0)).nonzero()[:, 0]
+        new = torch.cartesian_prod(torch.arange(len(self.x), device=filled.device), filled).T
+        return torch.sparse_coo_tensor(
+            torch.cat([entries[:, kept], new], 1),
+            torch.cat([self.values[kept], values[new[1]]]),
+            self.x.shape,
+            check_invariants=False,
+            is_coalesced=not len(filled),
+        ).coalesce()
 
     def moments(self) -> Moments:
         n = ranks.size(self.x)

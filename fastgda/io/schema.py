@@ -35,6 +35,16 @@ class Schema(NamedTuple):
     def attach(self, model: nn.Module) -> None:
         vars(model).update(self._asdict())
 
+    def checked_source(self, source: Data) -> Data:
+        """`matched`, for a graph whose labels must mean what the model's classes do."""
+        classes = Schema.of(source).class_names
+        if classes and self.class_names and classes != self.class_names:
+            raise ValueError(
+                f"the source has the classes {listed(classes)}, which are not the model's; "
+                "read it with class_names=model.class_names"
+            )
+        return self.matched(source)
+
     def matched(self, graph: Data) -> Data:
         """`graph` with its named columns in this schema's order, and without any others."""
         own, wanted = Schema.of(graph), self.feature_names

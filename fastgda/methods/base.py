@@ -4,11 +4,15 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, fields
 from typing import ClassVar, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from fastgda.graph.edits import GraphEdits
+from fastgda.graph.features import Features
 from fastgda.graph.graph import Graph
-from fastgda.models.network import Network, Output
+from fastgda.models.network import Network
+from fastgda.models.profile import Profile
+from fastgda.models.scorer import Output, Scorer
 from fastgda.scale import ranks
 from fastgda.training.loop import Run
 
@@ -20,16 +24,26 @@ class Source(NamedTuple):
     def share(self) -> "Source":
         return Source(self.graph.share(), self.labels[ranks.share(len(self.labels))])
 
+    def to(self, device: torch.device, dtype: torch.dtype) -> "Source":
+        return Source(self.graph.to(device, dtype), self.labels.to(device))
+
 
 @dataclass(frozen=True, eq=False)
 class Problem:
     """Under ranks, node matrices here and in an `Outcome` have the rows of one share."""
 
-    network: Network  # the method may train it
+    scorer: Scorer
     graph: Graph
     before: Output  # the unadapted model on the graph
     source: Source | None = None
     class_shares: Tensor | None = None  # (C,) what the user expects of the target
+    profile: Profile | None = None
+
+    @property
+    def network(self) -> Network:
+        """The scorer, for a method that `trains_model`."""
+        assert isinstance(self.scorer, Network)
+        return self.scorer
 
 
 @dataclass(frozen=True)
@@ -58,7 +72,12 @@ class Method(ABC):
     name: ClassVar[str]
     needs_source: ClassVar[bool] = False
     takes_shares: ClassVar[bool] = True
-    reads_embedding: ClassVar[bool] = True  # if not, `problem.before` has one without columns
+    trains_model: ClassVar[bool] = True  # if not, the embedding in `problem.before` has no columns
+
+    @property
+    def is_judged(self) -> bool:
+        """Whether its result is a proposal for the judge, which can use a profile."""
+        return False
 
     @property
     def is_divisible(self) -> bool:
@@ -83,3 +102,19 @@ class Method(ABC):
                 self._require("at least 0", {setting.name: value >= 0})
             if setting.type is int:
                 self._require("a whole number", {setting.name: isinstance(value, int)})
+
+
+@torch.no_grad()
+def scored(scorer: Scorer, graph: Graph, with_embedding: bool) -> Output:
+    if with_embedding:
+        return scorer(graph)
+    logits = scorer.score(graph, torch.arange(0)).logits
+    return Output(logits[:, :0], logits)
+
+
+@torch.no_grad()
+def logits_after(model: nn.Module, graph: Graph, edits: GraphEdits) -> Tensor:
+    """Of an adapted model on an edited graph, without building its features."""
+    edited = Graph(graph.x, *edits.apply_to_edges(graph)) if edits.changes_edges else graph
+    features = Features(graph.matrix, edits.factor, edits.basis)
+    return Scorer(model, graph, device=graph.device).run(features, edited.adjacency).logits

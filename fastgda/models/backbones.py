@@ -34,6 +34,7 @@ def _gat(inputs: int, outputs: int) -> nn.Module:
 
 LAYERS: dict[str, Callable[[int, int], nn.Module]] = {
     "gcn": GCNConv,
+    "residual": SAGEConv,
     "sage": SAGEConv,
     "gat": _gat,
     "gin": _gin,
@@ -42,7 +43,11 @@ LAYERS: dict[str, Callable[[int, int], nn.Module]] = {
 
 
 class Backbone(nn.Module):
-    """`Backbone(**model.config)` builds the same architecture again. Only "gcn" reads weights."""
+    """`Backbone(**model.config)` builds the same architecture again. Only "gcn" reads weights.
+
+    "residual" encodes each node alone and adds each layer's output to that, so a node's own
+    features reach the head whatever its neighbours are.
+    """
 
     def __init__(
         self,
@@ -55,7 +60,7 @@ class Backbone(nn.Module):
     ) -> None:
         super().__init__()
         if kind not in LAYERS:
-            raise ValueError(f"backbone must be one of {', '.join(LAYERS)}, not {kind!r}")
+            raise ValueError(f"backbone must be auto or one of {', '.join(LAYERS)}, not {kind!r}")
         if hidden < 1 or layers < 1 or not 0 <= dropout < 1:
             raise ValueError("hidden and layers must be at least 1, and dropout in [0, 1)")
         self.config: dict[str, Any] = {
@@ -66,14 +71,12 @@ class Backbone(nn.Module):
             "layers": layers,
             "dropout": dropout,
         }
-        widths = [num_features] + [hidden] * (layers - 1)
+        self.encoder = nn.Linear(num_features, hidden) if kind == "residual" else None
+        widths = [hidden if self.encoder else num_features] + [hidden] * (layers - 1)
         self.layers = nn.ModuleList(LAYERS[kind](width, hidden) for width in widths)
         self.head = nn.Linear(hidden, num_classes)
         self.centre = nn.Buffer(torch.zeros(num_features))
         self.scale = nn.Buffer(torch.ones(num_features))
-        # All that is kept of the training graph, to tell later whether a graph differs from it.
-        self.source_mean = nn.Buffer(torch.zeros(num_features))
-        self.source_nodes = nn.Buffer(torch.tensor(0))
 
     def fit_scale(self, graph: Graph) -> None:
         """Take the features' units out, so that one learning rate and decay suit every graph.
@@ -83,8 +86,6 @@ class Backbone(nn.Module):
         """
         matrix, n = graph.matrix, graph.num_nodes
         mean, variance, used = matrix.moments()
-        self.source_mean.copy_(mean)
-        self.source_nodes.fill_(n)
         centre, scale = mean, torch.where(variance > 1e-12 * mean.square(), variance.rsqrt(), 0)
         if matrix.pattern is not None:
             is_indicator = variance <= 1.001 * mean.square() * (n / used - 1)
@@ -105,6 +106,11 @@ class Backbone(nn.Module):
             self.config["kind"], (edge_index,)
         )
         x = standardised(x, self.centre, self.scale)
+        x = self._activated(self.encoder(x)) if self.encoder else x
         for layer in self.layers:
-            x = F.dropout(layer(x, *edges).relu_(), self.config["dropout"], self.training)
+            change = self._activated(layer(x, *edges))
+            x = x + change if self.encoder else change
         return self.head(x)
+
+    def _activated(self, x: Tensor) -> Tensor:
+        return F.dropout(x.relu_(), self.config["dropout"], self.training)

@@ -1,4 +1,4 @@
-"""A frozen model whose logits are corrected: what the default method returns."""
+"""The model that the default method saved in format version 1."""
 
 from typing import Any
 
@@ -6,19 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from fastgda.graph.features import linear
-from fastgda.graph.neighbours import Neighbours
 from fastgda.models.predictor import Predictor, standard_inputs
-
-
-class Smoothing(nn.Module):
-    """Personalised PageRank. It is a layer of its own so that it can run as a hop."""
-
-    def __init__(self, restart: float) -> None:
-        super().__init__()
-        self.restart = restart
-
-    def forward(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> Tensor:
-        return Neighbours(edge_index, edge_weight, x).smooth(x, self.restart)
+from fastgda.models.smoothing import Smoothing
 
 
 class Corrected(nn.Module):

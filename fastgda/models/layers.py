@@ -18,8 +18,8 @@ from fastgda.graph.adjacency import Adjacency
 from fastgda.graph.features import built, linear, mixed
 from fastgda.graph.hops import Hop
 from fastgda.graph.neighbours import Neighbours
-from fastgda.models.corrected import Smoothing
 from fastgda.models.one_hop import one_hop
+from fastgda.models.smoothing import Smoothing
 from fastgda.scale import batches
 
 

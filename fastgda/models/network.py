@@ -1,50 +1,29 @@
-"""A private copy of a model, ready to be adapted: fast where it can be, and always right."""
+"""A scorer that can also be trained: gradients, edge masks and the live state."""
 
-import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import replace
-from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
 from fastgda.graph.adjacency import Adjacency
-from fastgda.graph.features import Features, LazyMatrix, built
+from fastgda.graph.features import Features, LazyMatrix
 from fastgda.graph.graph import Graph
-from fastgda.graph.hops import Hop
-from fastgda.graph.matrix import is_mostly_zeros
-from fastgda.models.copying import copied, private_copy, working_type
-from fastgda.models.layers import Binding, Edges, accelerate
-from fastgda.models.passes import in_passes
-from fastgda.models.predictor import Predictor
-from fastgda.models.probe import agree, copies, examine, first_input, refuse_edge_data, tiny_graph
-from fastgda.scale import batches, nodes, ranks
-
-_FEW_NODES = 50_000  # for which asking whether the model is divisible would not pay
-_OUTLIER = 1000
-
-_log = logging.getLogger("fastgda")
+from fastgda.models.probe import copies
+from fastgda.models.scorer import Output, Scorer
+from fastgda.scale import batches
 
 
-class Output(NamedTuple):
-    embedding: Tensor  # (n, h), wide
-    logits: Tensor  # (n, C)
-
-
-class Network:
-    """Call it on a graph, or `run` it on perturbed features and edges.
-
-    Nothing about the model is assumed: the fast layers, and each way of masking edges, are used
-    only if they give the model's own answer on a tiny graph.
+class Network(Scorer):
+    """A way of masking edges is used only if it gives the model's own answer on a tiny graph.
 
     Attributes:
         input_weights: The matrices through which alone the model reads X, or None.
         masking: How a masked edge is hidden from the model, or None if it cannot be.
-        is_all_standard: Whether every message-passing layer runs on the kernels.
-        uses_edges: Whether the model's output depends on the edges at all.
     """
+
+    masking: Literal["layers", "weights"] | None = None
 
     @batches.undivided()
     def __init__(
@@ -54,104 +33,19 @@ class Network:
         embedding: str | None = None,
         device: torch.device | None = None,
     ) -> None:
-        """Only a few rows of `graph` are read. By default the copy goes to its device."""
-        self.notes: list[str] = []
-        self._binding = Binding()
-        self._embedding: Tensor | None = None
-        self.tiny = tiny = tiny_graph(graph, device or graph.x.device, working_type(model))
-        self._plain = Predictor(private_copy(model, tiny))
-        with torch.no_grad():
-            refuse_edge_data(self._plain, graph, tiny)
-        self._plain.gives_probabilities, self._tap = examine(self._plain, tiny, embedding)
+        super().__init__(model, graph, embedding, device)
         if self._tap is None:
             self.note("No hidden layer was found, so the logits serve as the embedding.")
-        if graph.edge_weight is not None and not self._plain.takes_weights:
-            self.note("The model takes no edge_weight, so it does not see the graph's weights.")
-        self.masking: Literal["layers", "weights"] | None = None
         with torch.no_grad():
-            self._choose_path(tiny)
-            self._choose_masking(tiny)
-            self.input_weights = self._find_input_weights(tiny)
-        if is_mostly_zeros(graph.x):  # the sparse product reads Wᵀ by rows
-            for weight in self.parameters():
-                if weight.dim() == 2 and weight.shape[1] == graph.x.shape[1]:
-                    weight.data = weight.data.T.contiguous().T
-
-    def __call__(self, graph: Graph) -> Output:
-        return self.run(graph.features, graph.adjacency)
+            self._choose_masking(self.tiny)
+            self.input_weights = self._find_input_weights(self.tiny)
 
     def run(self, x: Features | Tensor, edges: Adjacency) -> Output:
-        """On a divided graph, `x` is a `Features` and the model `is_divisible`."""
-        if batches.current() is not None:
-            assert isinstance(x, Features)
-            embedding, logits = in_passes(
-                lambda _, part, hop: self._call_divided(part, edges, hop),
-                self.parameters(),
-                x,
-                edges,
-            )
-            return Output(embedding, batches.resident(logits))
+        if edges.mask is None or self.masking != "weights":
+            return super().run(x, edges)
+        weight = edges.mask if edges.edge_weight is None else edges.mask * edges.edge_weight
         x = x.whole if isinstance(x, Features) else x
-        if ranks.count() > 1:
-            return self._call_divided(x, edges, lambda: Hop(edges))
-        weight = edges.edge_weight
-        if edges.mask is not None and self.masking == "weights":  # then no fast layer may see it
-            weight = edges.mask if weight is None else edges.mask * weight
-            return self._call(x, edges.edge_index, weight, None)
-        bound = Edges(edges.edge_index, lambda: Hop(edges), lambda given: given, False)
-        return self._call(x, edges.edge_index, weight, bound)
-
-    @torch.no_grad()
-    def score(self, graph: Graph, chosen: Tensor) -> Output:
-        """All logits, and the embeddings of only the `chosen` nodes."""
-        if batches.current() is None:
-            embedding, logits = self(graph)
-            return Output(nodes.take(embedding, chosen), logits)
-        edges, found = graph.adjacency, dict[str, Tensor]()
-        chosen = chosen.to(graph.device) - ranks.share(graph.total_nodes).start
-
-        def model(rows: slice, part: Tensor, hop: Callable[[], Hop]) -> tuple[Tensor]:
-            embedding, logits = self._call_divided(part, edges, hop)
-            if not found:
-                found["rows"] = embedding.new_zeros(len(chosen), embedding.shape[1])
-            inside = (chosen >= rows.start) & (chosen < rows.stop)
-            found["rows"][inside] = embedding[chosen[inside] - rows.start]
-            return (logits,)
-
-        (logits,) = in_passes(model, (), graph.features, edges)
-        return Output(ranks.total(found["rows"]), batches.resident(logits))
-
-    def logits_alone(self, graph: Graph, loops: bool) -> Tensor:
-        """What the model makes of each node with no edge, or with only a loop."""
-
-        def score(rows: slice, dense_part: Tensor) -> Tensor:
-            edge_index = torch.arange(len(dense_part) * loops, device=graph.device).repeat(2, 1)
-            ones = torch.ones_like(edge_index[0], dtype=graph.x.dtype)
-            weight = None if graph.edge_weight is None else ones
-            with batches.undivided():
-                edges = Adjacency(edge_index, weight, len(dense_part), graph.x.dtype)
-                return self.run(graph.features.batch(rows, dense_part), edges).logits
-
-        if batches.is_divided() or (graph.num_nodes > _FEW_NODES and self.is_divisible):
-            return nodes.mapped(score, graph.matrix.dense_part, numbered=True)
-        return score(slice(0, graph.num_nodes), graph.matrix.dense_part)
-
-    @cached_property
-    def is_divisible(self) -> bool:
-        """Whether it reads other nodes only in layers that can run on batches and on shares."""
-        outlying = self.tiny.x.clone()
-        outlying[0] = _OUTLIER * (1 + outlying[0].abs())  # a statistic may show only with one
-        with batches.undivided(), torch.no_grad():
-            graphs = [(self.tiny, self(self.tiny).logits)]
-            with suppress(Exception):  # a model may well refuse such features
-                if (logits := self(odd := replace(self.tiny, x=outlying)).logits).isfinite().all():
-                    graphs.append((odd, logits))
-            with batches.batched(batches.Batching(7, 16, self.tiny.device, on_disk=False)):
-                return all(self._matches(z, each.features, each.adjacency) for each, z in graphs)
-
-    def parameters(self) -> list[nn.Parameter]:
-        """Those to train: the ones that the user has not frozen."""
-        return [p for p in self.module.parameters() if p.requires_grad]
+        return self._call(x, edges.edge_index, weight, None)  # no fast layer may see the mask
 
     def head(self) -> list[nn.Parameter]:
         """The parameters of the last layer, which turns the embedding into scores."""
@@ -182,77 +76,6 @@ class Network:
             for parameter in parameters:
                 parameter.requires_grad_(True)
 
-    def export(self) -> Predictor:
-        """An ordinary module with the present parameters."""
-        predictor = copied(self._plain)
-        for parameter in predictor.parameters():
-            parameter.data = parameter.data.contiguous()
-        return predictor.eval()
-
-    def note(self, text: str) -> None:
-        """Tell the user, in the log and the report, of something that cannot apply."""
-        if text not in self.notes:
-            self.notes.append(text)
-            _log.warning(text)
-
-    def _call(
-        self, x: Tensor, edge_index: Tensor, weight: Tensor | None, edges: Edges | None
-    ) -> Output:
-        inputs = x if self._is_fast else built(x), edge_index, weight
-        pairs = zip(inputs, self._writes, strict=True)  # the graph's tensors may be the user's
-        self._binding.edges = edges
-        try:
-            logits = self.module(*(t.clone() if t is not None and w else t for t, w in pairs))
-            embedding = logits if self._embedding is None else self._embedding
-            return Output(built(embedding), built(logits))
-        finally:
-            self._embedding = self._binding.edges = None
-
-    def _call_divided(self, x: Tensor, edges: Adjacency, next_hop: Callable[[], Hop]) -> Output:
-        """The model gets empty stand-ins for the edges, which only its layers can look behind."""
-        edge_index = edges.edge_index[:, :0].long()
-        weighted = edges.edge_weight is not None or self._plain.needs_weights
-        stand_in = edge_index.new_empty(0, dtype=edges.dtype) if weighted else None
-
-        def weight_for(given: Tensor | None) -> Tensor | None:
-            if given is not None and given is not stand_in:
-                raise ValueError("the model makes edge weights of its own")
-            return None if given is None else edges.edge_weight
-
-        return self._call(x, edge_index, stand_in, Edges(edge_index, next_hop, weight_for, True))
-
-    def _choose_path(self, tiny: Graph) -> None:
-        inputs = copies(tiny.x, tiny.edge_index, tiny.edge_weight)
-        expected = self._plain(*inputs)
-        self._writes = [tensor is not None and tensor._version > 0 for tensor in inputs]
-        if expected.isfinite().all() and not agree(self._own(tiny, tiny.edge_index), expected):
-            self.note(
-                "The model answers at random even in evaluation mode, so its scores cannot be "
-                "repeated. Is there a dropout without training=self.training?"
-            )
-        rewired = torch.stack([tiny.edge_index[0].roll(1), tiny.edge_index[1]])
-        self.uses_edges = not agree(self._own(tiny, rewired), expected)
-        self._build_module(fast=True)
-        if not self._matches(expected, tiny.features, tiny.adjacency):
-            self._build_module(fast=False)
-
-    def _own(self, tiny: Graph, edge_index: Tensor) -> Tensor:
-        return self._plain(*copies(tiny.x, edge_index, tiny.edge_weight))
-
-    def _build_module(self, fast: bool) -> None:
-        """A second copy that shares the first's tensors, so the first stays free of patches."""
-        shared = *self._plain.parameters(), *self._plain.buffers()
-        scripted = isinstance(self._plain.model, torch.jit.ScriptModule)
-        self.module: Predictor = self._plain if scripted else copied(self._plain, shared)
-        self._is_fast = fast
-        self.is_all_standard = fast and accelerate(self.module, self._binding)
-        if self._tap is not None:
-            layer = self.module.model.get_submodule(self._tap.layer)
-            layer.register_forward_hook(self._keep_embedding, with_kwargs=True)
-
-    def _keep_embedding(self, _: nn.Module, args: Any, kwargs: Any, output: Any) -> None:
-        self._embedding = first_input(args, kwargs) if self._tap and self._tap.is_input else output
-
     def _choose_masking(self, tiny: Graph) -> None:
         source, target = tiny.edge_index
         kept = (source == target) | ((source + target) % 3 > 0)
@@ -277,10 +100,3 @@ class Network:
         x = LazyMatrix(tiny.x, project, tiny.x.clone, True)
         self.run(x, tiny.adjacency)
         return list(weights.values()) if weights and not x.was_built else None
-
-    def _matches(self, expected: Tensor, x: Features, edges: Adjacency) -> bool:
-        try:
-            return agree(self.run(x, edges).logits, expected)
-        except Exception as error:  # the model's own code ran this graph, so the fault is ours
-            _log.debug("The fast path does not suit this model: %r", error)
-            return False

@@ -20,7 +20,7 @@ import fastgda
 from fastgda.io.atomic import atomic_write
 from fastgda.io.tensors import read_tensors, write_tensors
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "fastgda.json"
 _TENSORS = re.compile(r"tensors-[0-9a-f]{32}\.safetensors")
 _SCRATCH = re.compile(rf"\.({_TENSORS.pattern}|{MANIFEST})\.\w+")  # left by a kill

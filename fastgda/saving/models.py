@@ -1,6 +1,7 @@
 """Models as a description in JSON and a set of weights. No class is ever imported by name."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,13 @@ from torch import Tensor, nn
 from fastgda.io.names import listed
 from fastgda.io.schema import Schema
 from fastgda.io.tensors import read_tensors
+from fastgda.models.adapted import Adapted, Correction, Retrained
 from fastgda.models.backbones import Backbone
-from fastgda.models.copying import forget_edges
+from fastgda.models.copying import copied, forget_edges
 from fastgda.models.corrected import Corrected
 from fastgda.models.image import ImageClassifier
 from fastgda.models.predictor import Predictor
+from fastgda.models.profile import Profile
 from fastgda.saving.folder import Saved, read_saved, write_saved
 from fastgda.training.state import prefixed
 
@@ -23,14 +26,19 @@ from fastgda.training.state import prefixed
 KINDS: dict[str, tuple[type[nn.Module], list[str]]] = {
     "backbone": (Backbone, []),
     "predictor": (Predictor, ["model"]),
-    "corrected": (Corrected, ["base"]),
+    "adapted": (Adapted, ["base", "proposal"]),
+    "correction": (Correction, []),
+    "retrained": (Retrained, ["model"]),
+    "corrected": (Corrected, ["base"]),  # only in version 1
     "image_classifier": (ImageClassifier, ["head"]),
 }
 _GIVE_INSTANCE = "pass an instance as model=, or name its class with --model-class"
+# In version 1, a backbone had these two buffers, which played no part in its scores.
+_DROPPED = ("source_mean", "source_nodes")
 
 
 def save_model(model: nn.Module, path: str | Path, *, overwrite: bool = False) -> None:
-    """Save a model, with its feature and class names, as a folder that appears whole or not at all.
+    """Save a model, with its names and its profile, as a folder that appears whole or not at all.
 
     `overwrite` replaces a saved model, and nothing else.
     """
@@ -58,21 +66,27 @@ def encode_model(model: nn.Module) -> tuple[dict[str, Any], dict[str, Tensor]]:
     if others := [name for name, value in weights.items() if not isinstance(value, Tensor)]:
         raise ValueError(f"only tensors can be saved, but the model's state has {listed(others)}")
     entries = {"model": _describe(model), **Schema.of(model)._asdict()}
+    entries["profile"] = (profile := Profile.of(model)) and asdict(profile)
     return entries, prefixed("model", weights)
 
 
 def decode_model(saved: Saved, instance: nn.Module | None) -> nn.Module:
     with saved.decoding(), torch.random.fork_rng(devices=[]):  # new layers draw their weights
-        model = _build(saved.manifest["model"], instance, saved.path)
+        model = _build(saved.manifest["model"], _instances(instance), saved.path)
+        profile = (entry := saved.manifest.get("profile")) and Profile.from_dict(entry)
     model = _filled(model, saved.group("model"), saved.path)
     Schema(*map(saved.manifest.get, Schema._fields)).attach(model)
+    if profile:
+        profile.attach(model)
     return model
 
 
 def _describe(model: nn.Module) -> dict[str, Any]:
     for kind, (cls, names) in KINDS.items():
         if type(model) is cls:
-            parts = [_describe(getattr(model, name)) for name in names]
+            parts = [
+                _describe(part) for name in names if (part := getattr(model, name)) is not None
+            ]
             return {"kind": kind, "config": _config(model), "parts": parts}
     return {"kind": "custom", "class_name": type(model).__name__}
 
@@ -83,21 +97,30 @@ def _config(model: Any) -> dict[str, Any]:
     return model.config
 
 
-def _build(description: dict[str, Any], instance: nn.Module | None, path: Path) -> nn.Module:
+def _instances(instance: nn.Module | None) -> Iterator[nn.Module]:
+    """The user's own, and then copies: an adapted model may hold it with two sets of weights."""
+    if instance is not None:
+        yield (instance := getattr(instance, "_orig_mod", instance))
+        while True:
+            yield copied(instance)
+
+
+def _build(description: dict[str, Any], instances: Iterator[nn.Module], path: Path) -> nn.Module:
     kind = description["kind"]
-    if kind in ("custom", "backbone") and instance is not None:
-        return getattr(instance, "_orig_mod", instance)
+    if kind in ("custom", "backbone") and (instance := next(instances, None)) is not None:
+        return instance
     if kind == "custom":
         raise ValueError(f"{path} holds your own {description['class_name']}: {_GIVE_INSTANCE}")
     if kind not in KINDS:
         raise ValueError(f"{path} holds a {kind!r} model, from a newer release; upgrade fastgda")
-    parts = [_build(part, instance, path) for part in description["parts"]]
+    parts = [_build(part, instances, path) for part in description["parts"]]
     return KINDS[kind][0](*parts, **description["config"])
 
 
 def _filled(model: nn.Module, weights: Mapping[str, Tensor], path: Path) -> nn.Module:
     """The weights are checked first, so that a model they do not fit stays as it was."""
     own = model.state_dict(keep_vars=True)
+    weights = {k: w for k, w in weights.items() if k in own or not k.endswith(_DROPPED)}
     faults = {
         "it lacks": [name for name in own if name not in weights],
         "the model has no": [name for name in weights if name not in own],

@@ -58,6 +58,14 @@ def own_sample(length: int, most: int, device: torch.device) -> Tensor | slice:
     return rows[(rows >= 0) & (rows < length)].to(device)
 
 
+def sample(x: Tensor, most: int, among: Tensor | None = None) -> Tensor:
+    """The same nodes' rows for any matrix of a graph, whole on every rank. `among` is a mask."""
+    if among is None:
+        return selected(x, own_sample(len(x), most, x.device))
+    rows = among.nonzero()[:, 0]
+    return selected(x, rows[own_sample(len(rows), most, rows.device)])
+
+
 def selected(x: Tensor, rows: Tensor | slice) -> Tensor:
     """The given rows of each rank's `x`, all joined, on the device and without a gradient."""
     if x.is_sparse:

@@ -50,6 +50,7 @@ class Run:
     history: list[Round] = field(default_factory=list)
     _checkpoint: Checkpoint | None = None
     _stages: int = 0
+    _is_rehearsal: bool = False
 
     @contextmanager
     def isolated(self) -> Iterator[None]:
@@ -87,7 +88,17 @@ class Run:
         if checkpoint is not None and not checkpoint.keep:
             checkpoint.remove()
 
+    @contextmanager
+    def rehearsing(self) -> Iterator[None]:
+        """Within this, stages are named as rehearsals."""
+        self._is_rehearsal = True
+        try:
+            yield
+        finally:
+            self._is_rehearsal = False
+
     def train(self, stage: str, trainer: Trainer, rounds: int) -> None:
+        stage = f"{stage} rehearsal" if self._is_rehearsal else stage
         checkpoint, self._stages = self._checkpoint, self._stages + 1
         place = self._stages
         done = checkpoint.restore(place, trainer.state()) if checkpoint else []

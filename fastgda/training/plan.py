@@ -8,7 +8,7 @@ import torch
 
 from fastgda.graph.graph import Graph
 from fastgda.graph.matrix import is_mostly_zeros
-from fastgda.models.network import Network
+from fastgda.models.scorer import Scorer
 from fastgda.scale import batches, ranks
 from fastgda.scale.batches import Batching
 from fastgda.training.memory import in_units, memory_at_hand
@@ -55,7 +55,7 @@ class Needs(NamedTuple):
 
 
 def plan(
-    job: Job, network: Network, graphs: Sequence[Graph], limit: float | None, rows: int | None
+    job: Job, scorer: Scorer, graphs: Sequence[Graph], limit: float | None, rows: int | None
 ) -> Batching | None:
     """None for whole-graph steps. Every rank comes to the same plan.
 
@@ -67,13 +67,13 @@ def plan(
     is_small = nodes < _SMALL_NODES and edges < _SMALL_EDGES
     if is_small and rows is None and ranks.on_all(limit is None):
         return None
-    device = network.tiny.device
+    device = scorer.tiny.device
     room = min(ranks.values(memory_at_hand(device) if limit is None else limit * 2**30))
-    likely = needs(_COSTS.get(job.name, _FORWARD), network, graphs)
-    sure = likely if job.has_defaults else needs(_FORWARD, network, graphs)
+    likely = needs(_COSTS.get(job.name, _FORWARD), scorer, graphs)
+    sure = likely if job.has_defaults else needs(_FORWARD, scorer, graphs)
     if rows is None and _HEADROOM * likely.whole <= room:
         return None
-    obstacle = obstacle_to_dividing(job, network)
+    obstacle = obstacle_to_dividing(job, scorer)
     if obstacle and rows is not None:
         raise ValueError(f"batch_size cannot be used: {obstacle}")
     floor = sure.narrow + min(rows or _LEAST_ROWS, nodes) * sure.row + _LEAST_COLUMNS * sure.column
@@ -97,36 +97,36 @@ def plan(
     return Batching(rows, columns, device, on_disk=not on_host)
 
 
-def obstacle_to_dividing(job: Job, network: Network) -> str | None:
+def obstacle_to_dividing(job: Job, scorer: Scorer) -> str | None:
     if not job.is_divisible:
         return f"{job.name} needs the whole graph at once{'' if job.has_defaults else ' here'}"
-    if not network.is_divisible:
+    if not scorer.is_divisible:
         return "the model reads other nodes in a way that needs the whole graph at once"
     return None
 
 
-def require_memory(name: str, network: Network, graph: Graph, limit: float | None) -> None:
+def require_memory(name: str, scorer: Scorer, graph: Graph, limit: float | None) -> None:
     """For a job that cannot be divided."""
-    plan(Job(name, True, False), network, [graph], limit, None)
+    plan(Job(name, True, False), scorer, [graph], limit, None)
 
 
-def needs(cost: Cost, network: Network, graphs: Sequence[Graph]) -> Needs:
-    kept, embedding, logits = _probe(network, _PROBE, _PROBE)
+def needs(cost: Cost, scorer: Scorer, graphs: Sequence[Graph]) -> Needs:
+    kept, embedding, logits = _probe(scorer, _PROBE, _PROBE)
     per_node, per_edge = cost.matrices * embedding, 0.0
     if cost.backward:
-        per_node += (_probe(network, 2 * _PROBE, _PROBE)[0] - kept) / _PROBE
-    if cost.backward or not network.is_all_standard:
-        per_edge = (_probe(network, _PROBE, 2 * _PROBE)[0] - kept) / _PROBE
+        per_node += (_probe(scorer, 2 * _PROBE, _PROBE)[0] - kept) / _PROBE
+    if cost.backward or not scorer.is_all_standard:
+        per_edge = (_probe(scorer, _PROBE, 2 * _PROBE)[0] - kept) / _PROBE
     nodes, edges = (sum(sizes) / ranks.count() for sizes in zip(*map(_sizes, graphs), strict=True))
-    narrow = cost.per_edge * network.uses_edges * edges + cost.scores * logits * nodes
-    features = network.tiny.x[0].nbytes * (not is_mostly_zeros(graphs[0].x))
-    moved = features * (network.tiny.device != graphs[0].x.device)
+    narrow = cost.per_edge * scorer.uses_edges * edges + cost.scores * logits * nodes
+    features = scorer.tiny.x[0].nbytes * (not is_mostly_zeros(graphs[0].x))
+    moved = features * (scorer.tiny.device != graphs[0].x.device)
     longest = max(graph.num_nodes for graph in graphs) / ranks.count()
     return Needs(
         whole=narrow + (per_node + moved) * nodes + per_edge * edges,
         narrow=narrow,
         row=per_node + features,
-        column=(1 + cost.backward) * longest * network.tiny.x.itemsize,
+        column=(1 + cost.backward) * longest * scorer.tiny.x.itemsize,
     )
 
 
@@ -142,9 +142,9 @@ def _sizes(graph: Graph) -> tuple[int, int]:
 
 
 @batches.undivided()
-def _probe(network: Network, nodes: int, edges: int) -> tuple[int, int, int]:
+def _probe(scorer: Scorer, nodes: int, edges: int) -> tuple[int, int, int]:
     """The bytes that autograd keeps on a graph of this size, and those of one node's outputs."""
-    x = network.tiny.x.new_zeros(nodes, network.tiny.x.shape[1])
+    x = scorer.tiny.x.new_zeros(nodes, scorer.tiny.x.shape[1])
     number = torch.arange(edges, device=x.device)
     edge_index = torch.stack([number, number + 1 + number // _PROBE]) % _PROBE
     sizes = {}
@@ -155,7 +155,7 @@ def _probe(network: Network, nodes: int, edges: int) -> tuple[int, int, int]:
         return tensor.detach()
 
     with torch.autograd.graph.saved_tensors_hooks(measure, lambda tensor: tensor):
-        embedding, logits = network(Graph(x, edge_index))
+        embedding, logits = scorer(Graph(x, edge_index))
     sizes.pop(x.data_ptr(), None)
     return sum(sizes.values()), embedding[0].nbytes, logits[0].nbytes
 

@@ -9,7 +9,7 @@ from fastgda.graph.checks import as_graph
 from fastgda.methods.baselines.shot import clustered_labels
 from fastgda.methods.baselines.soga import role_pairs
 from fastgda.methods.signals import mutual_information
-from fastgda.models.network import Output
+from fastgda.models.scorer import Output
 
 
 @pytest.fixture(scope="module")

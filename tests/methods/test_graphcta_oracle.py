@@ -11,7 +11,8 @@ from fastgda.methods.base import Problem
 from fastgda.methods.graphcta.losses import Banks, graph_loss, model_loss
 from fastgda.methods.graphcta.trainer import Alternation
 from fastgda.models.backbones import Backbone
-from fastgda.models.network import Network, Output
+from fastgda.models.network import Network
+from fastgda.models.scorer import Output
 from tests.oracles import graphcta as oracle
 from tests.oracles.compare import assert_near, assert_same_function
 from tests.oracles.kernels import cosine

@@ -13,10 +13,7 @@ _NARROW = 1024  # the most dense features for which XᵀX is kept, to spare two 
 class Ridge:
     def __init__(self, matrix: FeatureMatrix) -> None:
         self.matrix, self.moments, n = matrix, matrix.moments(), ranks.size(matrix.x)
-        mean, variance, used = self.moments
-        # Inverse document frequency for a column of words; 1 / deviation for a dense one.
-        scale = (1 + n / used).log() * (used / n / variance).sqrt()
-        scale = torch.where(variance > 1e-12 * mean.square(), scale, 0)
+        (mean, variance, _), scale = self.moments, self.moments.scale(n)
         # Rows then have a mean square length of 1, so one penalty suits every graph.
         self.scale = (scale / (scale.square() @ variance).sqrt().clamp(min=1e-12))[:, None]
         is_narrow = matrix.pattern is None and len(mean) <= min(_NARROW, n / 4)

@@ -1,81 +1,101 @@
-"""Smoothed predictions teach a linear model of the target's features, which teaches the next."""
-
-from collections.abc import Callable
+"""Pseudo-labels teach a linear model of the target's features, which teaches the next ones."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from fastgda.graph.neighbours import Neighbours
-from fastgda.methods.auto.correction import Correction, identity, share_bias
 from fastgda.methods.auto.ridge import Ridge
-from fastgda.methods.signals import mean_probabilities, spread, standard, standardising
+from fastgda.methods.base import Problem
+from fastgda.methods.judge import HiddenColumns
+from fastgda.methods.shares import SHARPNESS, estimated_shares, floored_softmax, sample_bias
+from fastgda.methods.signals import sampled, spread, standard
+from fastgda.models.adapted import Correction, log_probabilities
 from fastgda.scale import nodes, ranks
-from fastgda.training.state import State
-from fastgda_kernels.dense import softmax
+from fastgda.training.state import State, copy_into
 
-PENALTY = 3.0
-_SHARPNESS = 3.0  # the spread of the logits behind pseudo-labels
+OPINIONS = ("model", "linear_model", "smoothed_model", "smoothed_linear_model")
+_PENALTY = 3.0
 
 
 class SelfTraining:
-    """Free class shares drift, so the pseudo-labels' are held.
+    """A round's scores are a weighted sum of the four standardised `OPINIONS`.
 
-    They are held at `shares`, moved by `doubt` towards what the scores give without any offset.
+    `weights` has a row for each round. In a rehearsal the evidence fills it in; otherwise it is
+    replayed.
     """
 
     def __init__(
         self,
-        smoothed: Tensor,
-        ridge: Ridge,
+        problem: Problem,
+        own: Tensor,
         neighbours: Neighbours,
         restart: float,
-        shares: Tensor,
-        doubt: float,
-        sample: Tensor | slice,
+        weights: Tensor,
+        evidence: HiddenColumns | None,
     ) -> None:
-        """`smoothed` are the model's logits after smoothing. Statistics come from `sample`."""
-        self.ridge, self.neighbours, self.restart = ridge, neighbours, restart
-        self.shares, self.doubt, self.sample = shares, doubt, sample
-        # The model stays in as an anchor. It weighs more where little smoothing brings back what
-        # it had read from the edges, and where few nodes teach the linear model.
-        self.smoothed, weight = smoothed, 0.3 + 0.7 * restart + 200 / ranks.size(smoothed)
-        self.anchor_scale = weight / spread(smoothed[sample])
-        self.scores = nodes.mapped(self.anchor_scale.mul, smoothed)
-        self.weight = smoothed.new_zeros(len(ridge.scale), smoothed.shape[1])
+        self.neighbours, self.restart = neighbours, restart
+        self.weights, self.evidence = weights, evidence
+        self.ridge, self.given_shares = Ridge(problem.graph.matrix), problem.class_shares
+        self.own = nodes.mapped(log_probabilities, own)
+        self.smoothed, self.own_sample = neighbours.smooth(self.own, restart), sampled(self.own)
+        self.logits = self.own.clone()  # of the pseudo-labels
+        self.shares = self.own_sample.exp().mean(0)
+        self.weight = own.new_zeros(problem.graph.x.shape[1], own.shape[1])
+        self.gains, self.bias = own.new_zeros(len(OPINIONS)), torch.zeros_like(self.shares)
 
     def step(self, index: int) -> dict[str, Tensor]:
-        teacher = self.teacher()
-        labels = nodes.mapped(lambda rows: softmax(teacher(rows)), self.scores)
-        # Dividing by the root of its share gives a small class the same noise as a large one.
-        noise = nodes.mean(labels).clamp(min=1e-12).sqrt()
-        weight = self.ridge.solve(labels, PENALTY) / noise
-        del labels
-        # Only differences between classes matter, so the first stays 0 and need not be smoothed.
-        weight = weight - weight[:, :1]
-        learned = self.neighbours.smooth(self.ridge.predict(weight[:, 1:]), self.restart)
-        scale = 1 / spread(F.pad(learned[self.sample], (1, 0))).clamp(min=1e-6)
-        previous = standard(self.scores[self.sample])
-        self.weight.copy_(scale * weight)
-        torch.mul(self.smoothed, self.anchor_scale, out=self.scores)[:, 1:].addcmul_(learned, scale)
-        return {"change_in_scores": spread(standard(self.scores[self.sample]) - previous)}
+        learned = self._learn()
+        smoothed = self.neighbours.smooth(learned, self.restart)
+        samples = [self.own_sample, _padded(learned), sampled(self.smoothed), _padded(smoothed)]
+        if self.evidence is not None:
+            self.weights[index] = self.evidence.weigh([standard(each) for each in samples])
+            self.weights[index, 0] += 1e-6  # if nothing predicts the evidence, the model stands
+        gains = self.weights[index] / torch.stack([spread(each) for each in samples])
+        scores = torch.tensordot(gains, torch.stack(samples), 1)
+        scale = SHARPNESS / spread(scores)
+        self.gains.copy_(scale * gains)
+        given = self.given_shares
+        self.shares.copy_(
+            estimated_shares(self.own_sample, scores, self.shares) if given is None else given
+        )
+        self.bias.copy_(sample_bias(scale * scores, self.shares))
+        a, b, c, d = self.gains
+        torch.addcmul(self.bias, self.own, a, out=self.logits).addcmul_(self.smoothed, c)
+        self.logits[:, 1:].addcmul_(learned, b).addcmul_(smoothed, d)
+        changed = scores.mul_(scale).add_(self.bias).argmax(1) != self.own_sample.argmax(1)
+        return {"changed_answers": changed.float().mean()}
 
     def state(self) -> State:
-        return {"weight": self.weight, "scores": self.scores}
+        names = "logits", "shares", "weight", "weights", "gains", "bias"
+        return {name: getattr(self, name) for name in names}
 
     def should_stop(self) -> bool:
         return False
 
-    def teacher(self) -> Callable[[Tensor], Tensor]:
-        """From rows of `scores` to the logits of their pseudo-labels."""
-        standardise = standardising(scores := self.scores[self.sample])
-        sharp = _SHARPNESS * standardise(scores)
-        wanted = self.shares.lerp(mean_probabilities(sharp), self.doubt)
-        wanted = wanted.minimum(2 * self.shares)  # which keeps a rare class rare
-        bias = share_bias(sharp, wanted / wanted.sum())
-        return lambda rows: torch.add(bias, standardise(rows), alpha=_SHARPNESS)
+    def proposal(self) -> tuple[Correction, Tensor]:
+        """The last round's scores, made as confident as the model's own, and their module."""
+        scale = spread(self.own_sample) / SHARPNESS
+        shift = sample_bias(scale * sampled(self.logits), self.shares)
+        learned = self.ridge.predict(self.weight)
+        extremes = ranks.gather(torch.stack([learned.amin(0), learned.amax(0)]))
+        low, high = extremes.amin(0), extremes.amax(0)
+        correction = Correction(*self.weight.shape, self.restart).to(self.weight)
+        values = {"weight": self.weight, "low": 2 * low - high, "high": 2 * high - low}
+        values |= {"gains": scale * self.gains, "bias": scale * self.bias + shift}
+        copy_into(correction.state_dict(), values)
+        return correction, self.logits.mul_(scale).add_(shift)
 
-    def correction(self) -> Correction:
-        """The one that gives `scores`."""
-        mix = self.anchor_scale * identity(self.scores)
-        return Correction(self.weight, mix, torch.zeros_like(self.shares), self.restart)
+    def _learn(self) -> Tensor:
+        """The linear model's (n, C − 1) scores. Only differences matter, so the first is 0."""
+        labels = nodes.mapped(floored_softmax, self.logits)
+        # Dividing by the root of its share gives a small class the same noise as a large one.
+        noise = nodes.mean(labels).clamp(min=1e-6).sqrt()
+        weight = self.ridge.solve(labels, _PENALTY) / noise
+        del labels
+        self.weight.copy_(weight - weight[:, :1])
+        return self.ridge.predict(self.weight[:, 1:])
+
+
+def _padded(learned: Tensor) -> Tensor:
+    return F.pad(sampled(learned), (1, 0))

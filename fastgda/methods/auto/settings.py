@@ -1,31 +1,35 @@
 """The default method's settings."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import torch
+from torch import Tensor
 
-from fastgda.methods.auto.search import Search
+from fastgda.graph.neighbours import Neighbours
+from fastgda.methods.auto.self_training import OPINIONS, SelfTraining
 from fastgda.methods.base import Method, Outcome, Problem
-from fastgda.models.corrected import Corrected
-from fastgda.models.network import Output
+from fastgda.methods.judge import HiddenColumns, Judge
+from fastgda.models.scorer import Output
 from fastgda.training.loop import Run
-from fastgda.training.state import copy_into
+
+_RESTART = 0.1
 
 
 @dataclass(frozen=True)
 class Auto(Method):
-    """Everything else is decided from the graph, and `result.report.decisions` says how.
+    """Correct the scores of a frozen model, as far as hidden feature columns confirm a gain.
 
     Attributes:
         rounds: Of self-training.
-        restart: PageRank's restart, from near 0 (far-reaching smoothing) to 1 (none). By default it
-            follows from how predictions agree along edges.
+        restart: PageRank's restart, from near 0 (far-reaching smoothing) to 1 (none). None is 0.1.
+            How much weight the smoothed scores get is decided from the graph.
     """
 
     name = "auto"
-    reads_embedding = False
+    trains_model = False
 
-    rounds: int = 6
+    rounds: int = 4
     restart: float | None = None
 
     def __post_init__(self) -> None:
@@ -36,20 +40,28 @@ class Auto(Method):
         )
 
     @property
+    def is_judged(self) -> bool:
+        return True
+
+    @property
     def is_divisible(self) -> bool:
         return True
 
     @torch.no_grad()
     def adapt(self, problem: Problem, run: Run) -> Outcome:
-        search = Search(problem, run, self.rounds, self.restart)
-        correction, base = search.best(), problem.network.export()
-        if correction is None:
-            return Outcome(base, problem.before, decisions=tuple(search.decisions))
-        embedding, logits = problem.before
-        weight, mix, bias, restart = correction
-        model = Corrected(base, len(weight), len(bias), restart, search.trust).to(bias)
-        copy_into(
-            dict(model.named_buffers(recurse=False)), {"weight": weight, "mix": mix, "bias": bias}
-        )
-        after = Output(embedding, search.scores(correction).lerp_(logits, 1 - search.trust))
-        return Outcome(model.eval(), after, decisions=tuple(search.decisions))
+        graph, logits = problem.graph, problem.before.logits
+        neighbours = cache(lambda: Neighbours(graph.edge_index, graph.edge_weight, logits))
+        weights, restart = logits.new_zeros(self.rounds, len(OPINIONS)), self.restart or _RESTART
+
+        def propose(problem: Problem, own: Tensor, evidence: HiddenColumns | None) -> Outcome:
+            trainer = SelfTraining(problem, own, neighbours(), restart, weights, evidence)
+            run.train("self-training", trainer, self.rounds)
+            correction, proposed = trainer.proposal()
+            parts = zip(OPINIONS, (weights[-1] / weights[-1].sum()).tolist(), strict=True)
+            measures = {f"weight_of_{name}": part for name, part in parts}
+            return Outcome(
+                correction, Output(problem.before.embedding, proposed), measures=measures
+            )
+
+        limit = problem.profile.rehearsal_limit if problem.profile else 1.0
+        return Judge("self-training", limit).decide(problem, run, propose)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fastgda.methods.base import Problem
 from fastgda.methods.baselines.tuning import Tuning
-from fastgda.models.network import Output
+from fastgda.models.scorer import Output
 
 
 @dataclass(frozen=True)

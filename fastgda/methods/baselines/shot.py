@@ -10,7 +10,7 @@ from torch import Tensor
 from fastgda.methods.base import Problem
 from fastgda.methods.baselines.tuning import Tuning
 from fastgda.methods.signals import mutual_information
-from fastgda.models.network import Output
+from fastgda.models.scorer import Output
 from fastgda_kernels.dense import class_sums, unit_rows
 
 

@@ -12,7 +12,7 @@ from fastgda.graph.nearest import nearest_pairs
 from fastgda.methods.base import Problem
 from fastgda.methods.baselines.tuning import Tuning
 from fastgda.methods.signals import mutual_information
-from fastgda.models.network import Output
+from fastgda.models.scorer import Output
 from fastgda_kernels.spmm import aggregate
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fastgda.methods.base import Method, Outcome, Problem
 from fastgda.methods.variables import Variables
-from fastgda.models.network import Output
+from fastgda.models.scorer import Output
 from fastgda.training.loop import Run
 from fastgda.training.state import State
 

@@ -9,7 +9,7 @@ from fastgda.graph.edits import GraphEdits
 from fastgda.methods.base import Outcome, Problem
 from fastgda.methods.gmmda.trainer import Alignment, annealed
 from fastgda.models.image import ImageBackbone, ImageClassifier
-from fastgda.models.network import Output
+from fastgda.models.scorer import Output
 from fastgda.training.adam import Adam
 from fastgda.training.state import State, prefixed
 

@@ -3,11 +3,14 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from fastgda.methods.base import Method, Outcome, Problem
-from fastgda.methods.gmmda.caution import judge, keeping
+from fastgda.methods.base import Method, Outcome, Problem, scored
+from fastgda.methods.calibration import Calibration, fit_calibration
 from fastgda.methods.gmmda.finetuning import FineTuning, check_images
-from fastgda.methods.gmmda.samples import sample_of
 from fastgda.methods.gmmda.trainer import Alignment
+from fastgda.methods.judge import Judge
+from fastgda.methods.judge.verdict import TIED_WEIGHT
+from fastgda.methods.signals import sampled
+from fastgda.models.adapted import Retrained
 from fastgda.training.loop import Run
 
 
@@ -33,6 +36,8 @@ class GMMDA(Method):
         finetune_steps: For images: steps that then train the backbone too.
         finetune_rate: Adam's rate in those steps.
         batch_size: Images of each domain in one of those steps.
+        guard: * Whether the judge decides how much of the result to take. Fine-tuning reads
+            pixels, of which no column can be hidden, so it is always taken whole.
     """
 
     name = "gmmda"
@@ -57,6 +62,7 @@ class GMMDA(Method):
     finetune_steps: int = 0
     finetune_rate: float = 1e-5
     batch_size: int = 16
+    guard: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -70,16 +76,32 @@ class GMMDA(Method):
         )
 
     @property
+    def is_judged(self) -> bool:
+        return self.guard and not self.finetune_steps
+
+    @property
     def is_divisible(self) -> bool:
         return not self.finetune_steps
 
     def adapt(self, problem: Problem, run: Run) -> Outcome:
+        if not problem.network.parameters():
+            raise ValueError("gmmda trains the model, and this one has no parameters")
+        if not self.is_judged:
+            return self._train(problem, run)
+
+        def propose(problem: Problem, *_: object) -> Outcome:
+            outcome, logits = self._train(problem, run), problem.before.logits
+            return replace(outcome, model=Retrained(outcome.model, logits.shape[1]).to(logits))
+
+        # The source's labels keep it near the model, so even unchecked it is a fair second opinion.
+        calibration = None if problem.profile else _source_calibration(problem)
+        judge = Judge("GMM-DA", unchecked=TIED_WEIGHT, calibration=calibration)
+        return judge.decide(problem, run, propose)
+
+    def _train(self, problem: Problem, run: Run) -> Outcome:
         if self.finetune_steps:
             check_images(problem)
         trainer = Alignment(self, problem)
-        # Given shares and a tuned backbone both teach what the present clusters cannot.
-        if problem.class_shares is None and not self.finetune_steps:
-            return self._adapt_with_caution(trainer, run)
         run.train(self.name, trainer, self.rounds)
         if not self.finetune_steps:
             return trainer.outcome()
@@ -87,14 +109,9 @@ class GMMDA(Method):
         run.train("finetune", tuning, self.finetune_steps)
         return tuning.outcome()
 
-    def _adapt_with_caution(self, trainer: Alignment, run: Run) -> Outcome:
-        (source, target), known = trainer.domains, trainer.known
-        kept, decision = judge(
-            sample_of(source.scores, known), sample_of(trainer.labels, known), target
-        )
-        if not kept:
-            return replace(trainer.outcome(), decisions=(decision,))
-        with keeping(kept, trainer.network.parameters()):
-            run.train(self.name, trainer, self.rounds)
-        outcome = trainer.outcome()
-        return replace(outcome, decisions=(decision, *outcome.decisions))
+
+def _source_calibration(problem: Problem) -> Calibration:
+    assert problem.source is not None
+    graph, labels = problem.source
+    logits, known = scored(problem.scorer, graph, False).logits, labels >= 0
+    return fit_calibration(sampled(logits, known), sampled(labels, known), held_out=False)

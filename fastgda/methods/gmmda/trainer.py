@@ -14,7 +14,7 @@ from fastgda.methods.gmmda.autoencoder import Autoencoder
 from fastgda.methods.gmmda.domains import prepare
 from fastgda.methods.gmmda.prior import Prior, balanced
 from fastgda.methods.gmmda.samples import sample_of
-from fastgda.models.network import Output
+from fastgda.models.scorer import Output
 from fastgda.scale import batches, nodes, ranks
 from fastgda.training.adam import Adam
 from fastgda.training.state import State, prefixed
@@ -38,10 +38,6 @@ class Alignment:
         self.settings, self.network = settings, problem.network
         self.graphs = [problem.source.graph, problem.graph]
         self.labels, classes = problem.source.labels.clamp(min=-1), problem.before.logits.shape[1]
-        if (largest := max(ranks.values(int(self.labels.max())))) >= classes:
-            raise ValueError(f"the source has the label {largest}, but the model {classes} classes")
-        if not self.network.parameters():
-            raise ValueError("gmmda trains the model, and this one has no parameters")
         with torch.no_grad():
             before = [self.network(self.graphs[0]), problem.before]
         self.distance_before = proxy_a_distance(*(output.embedding for output in before))

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fastgda.graph.adjacency import Adjacency
-from fastgda.models.network import Output
+from fastgda.models.scorer import Output
 from fastgda.scale import batches, nodes, ranks
 from fastgda.scale.products import weighted_rows
 from fastgda_kernels.dense import class_sums, linear, softmax, unit_rows

@@ -3,8 +3,16 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+import torch
+from torch import Tensor
+
 from fastgda.methods.base import Method, Outcome, Problem
 from fastgda.methods.graphcta.trainer import Alternation
+from fastgda.methods.judge import Judge
+from fastgda.methods.shares import estimated_shares, sample_bias
+from fastgda.methods.signals import are_finite, sampled, spread
+from fastgda.models.adapted import Retrained
+from fastgda.models.scorer import Output
 from fastgda.training.loop import Run
 
 
@@ -35,7 +43,7 @@ class GraphCTA(Method):
         exact_search: Whether to search a large bank exactly too.
         full_features: Whether ΔX is a full matrix even where two thin factors can stand for it.
         cuda_graphs: Whether to record a round once and replay it, on a GPU.
-        guard: Whether a run that collapses is stopped and rolled back. The paper has no guard.
+        guard: Whether the judge decides how much of the result to take. The paper takes all.
     """
 
     name = "graphcta"
@@ -83,6 +91,10 @@ class GraphCTA(Method):
         )
 
     @property
+    def is_judged(self) -> bool:
+        return self.guard
+
+    @property
     def is_divisible(self) -> bool:
         return True
 
@@ -95,11 +107,26 @@ class GraphCTA(Method):
         return replace(exact, **settings)
 
     def adapt(self, problem: Problem, run: Run) -> Outcome:
-        unadapted, trainer = problem.network.export(), Alternation(self, problem)
+        if not self.guard:
+            return self._train(problem, run)
+        return Judge("GraphCTA").decide(
+            problem, run, lambda problem, own, _: _uneven(self._train(problem, run), own)
+        )
+
+    def _train(self, problem: Problem, run: Run) -> Outcome:
+        trainer = Alternation(self, problem)
         run.train(self.name, trainer, self.rounds)
-        outcome, guard = trainer.variables.outcome(), trainer.guard
-        if guard is None:
-            return outcome
-        decision = guard.decide("GraphCTA", outcome.after.logits)
-        kept = outcome if decision.chosen else Outcome(unadapted, problem.before)
-        return replace(kept, decisions=(decision,))
+        return trainer.variables.outcome()
+
+
+@torch.no_grad()
+def _uneven(outcome: Outcome, own: Tensor) -> Outcome:
+    """GraphCTA's sharpening makes the classes even. This gives them their estimated shares again,
+    and the logits the spread of the model's `own`."""
+    (embedding, logits), own = outcome.after, sampled(own)
+    proposal = Retrained(outcome.model, logits.shape[1]).to(logits)
+    if are_finite(logits):
+        scale = spread(own) / spread(sample := sampled(logits))
+        proposal.calibration.scale.copy_(scale)
+        proposal.calibration.bias.copy_(sample_bias(scale * sample, estimated_shares(own, sample)))
+    return replace(outcome, model=proposal, after=Output(embedding, proposal.calibration(logits)))

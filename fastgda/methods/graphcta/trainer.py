@@ -10,9 +10,7 @@ from fastgda.graph.features import Features
 from fastgda.graph.nearest import nearest
 from fastgda.methods.base import Problem
 from fastgda.methods.graphcta.losses import Banks, graph_loss, model_loss
-from fastgda.methods.guard import Guard
 from fastgda.methods.variables import Variables
-from fastgda.models.network import Output
 from fastgda.scale import batches
 from fastgda.training.replay import Replay
 from fastgda.training.state import State
@@ -52,27 +50,23 @@ class Alternation:
         recordable = (
             settings.cuda_graphs and self.nodes <= _LAUNCH_BOUND_NODES and not searches_within
         )
-        self.guard = Guard(problem.before.logits) if settings.guard else None
-        self.latest = problem.before.logits.clone()  # the logits of the last step
         self.replay = Replay(device if recordable and not batches.is_divided() else None)
 
-    def step(self, index: int) -> dict[str, Tensor | float]:
+    def step(self, index: int) -> dict[str, Tensor]:
         every = self.settings.search_every
         if self.adapts_graph and index and every and index % every == 0:
             self.positives.copy_(self._search(self.banks.embeddings, self.settings.neighbours))
         for sample in () if self.negatives is None else self.negatives:
             sample.copy_(torch.randperm(self.nodes, device=sample.device)[: len(sample)])
         self.replay(self._round)
-        agreement = {"kappa": self.guard.watch(self.latest)} if self.guard else {}
-        return {**self.variables.figures, **agreement}
+        return self.variables.figures
 
     def state(self) -> State:
         banks = {"embeddings": self.banks.embeddings, "predictions": self.banks.predictions}
-        guard = {"low_rounds": self.guard.low_rounds} if self.guard else {}
-        return banks | guard | {"positives": self.positives} | self.variables.state()
+        return banks | {"positives": self.positives} | self.variables.state()
 
     def should_stop(self) -> bool:
-        return self.guard is not None and self.guard.fired
+        return False
 
     def _round(self) -> None:
         settings, variables = self.settings, self.variables
@@ -84,7 +78,7 @@ class Alternation:
         variables.train_edges(self._graph_loss, settings.edge_steps, settings.edge_rate)
 
     def _model_loss(self, x: Features, edges: Adjacency, negatives: Tensor | None) -> Tensor:
-        settings, output = self.settings, self._run(x, edges)
+        settings, output = self.settings, self.network.run(x, edges)
         weights = settings.temperature, settings.contrast_weight
         labels = self.banks.pseudo_labels(edges, settings.vote_hops)
         loss = model_loss(output, self.banks, labels, *weights, negatives)
@@ -92,16 +86,11 @@ class Alternation:
         return loss
 
     def _graph_loss(self, x: Features, edges: Adjacency) -> Tensor:
-        settings, output = self.settings, self._run(x, edges)
+        settings, output = self.settings, self.network.run(x, edges)
         if not settings.search_every:
             self.positives.copy_(self._search(output.embedding, settings.neighbours))
         weights = settings.attraction, settings.repulsion
         return graph_loss(output, self.banks, self.positives, settings.confidence, *weights)
-
-    def _run(self, x: Features, edges: Adjacency) -> Output:
-        output = self.network.run(x, edges)
-        self.latest.copy_(output.logits.detach())
-        return output
 
     def _search(self, embedding: Tensor, k: int) -> Tensor:
         """Eq. 10. The length of a query does not change its ranking."""

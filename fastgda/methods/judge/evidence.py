@@ -1,0 +1,109 @@
+"""Hidden columns: noisy labels that no proposal has seen."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from scipy.optimize import nnls
+from torch import Tensor
+
+from fastgda.graph.graph import Graph
+from fastgda.graph.matrix import FeatureMatrix
+from fastgda.methods.base import Problem, Source, scored
+from fastgda.methods.signals import centred, directions, sampled
+from fastgda.scale import batches, nodes
+
+_HIDDEN = 4  # one column in this many
+_COMPARED_ROWS = 256
+
+
+class Estimate(NamedTuple):
+    value: float
+    error: float  # its standard error
+
+
+class HiddenColumns:
+    """The model reads a quarter of the feature columns alone, and a proposal gets only the rest.
+
+    If columns are independent given the class, the reading is the true class plus noise that the
+    proposal knows nothing of. Answers then agree with it the more, the more of them are right.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem, self._x = problem, sampled(problem.graph.x)
+        with batches.undivided():
+            self._moments = FeatureMatrix(self._x, problem.graph.is_thin).moments()
+        # A hidden column is set to its usual value: 0 if it is mostly 0, and otherwise its mean.
+        self._usual = self._moments.mean * (self._moments.used > len(self._x) / 2)
+        self._is_hidden = (torch.randperm(len(self._usual)) % _HIDDEN == 0).to(self._usual.device)
+
+    def independent_columns(self) -> float:
+        """How many independent columns would leave the nodes of a class as unlike as they are.
+
+        Random rows with d such columns have a mean square cosine of 1 / d.
+        """
+        own = sampled(self._problem.before.logits)
+        with batches.undivided():
+            x, answers = (nodes.sample(each, _COMPARED_ROWS) for each in (self._x, own))
+        # Without the columns that are 0 throughout, so that wide sparse rows fit as dense ones.
+        columns = (x.coalesce().indices()[1] if x.is_sparse else x.any(0).nonzero()).unique()
+        x = x.index_select(1, columns).to_dense() - self._usual[columns]
+        x = F.normalize(x * self._moments.scale(len(self._x))[columns])
+        x, members = (
+            x - x.mean(0),
+            F.one_hot(answers.argmax(1).unique(return_inverse=True)[1]).to(x),
+        )
+        x = F.normalize(x - members @ (members.T @ x / (1 + members.sum(0)[:, None])))
+        squares = (x @ x.T).square_().fill_diagonal_(0)
+        return float(len(x) * (len(x) - 1) / squares.sum()) if squares.any() else 0.0
+
+    @cached_property
+    def reading(self) -> Tensor | None:
+        """Standardised scores of the sampled nodes, or None if the model cannot give them."""
+        graph = self._problem.graph
+        with batches.undivided():
+            x = FeatureMatrix(self._x, graph.is_thin).overwritten(~self._is_hidden, self._usual)
+        logits = self._problem.scorer.logits_alone(x, graph.edge_weight is not None)
+        return None if logits is None else directions(centred(logits))
+
+    def rehearsal(self) -> Problem:
+        """The problem without the hidden columns."""
+        problem, source = self._problem, self._problem.source
+        graph = self._without_hidden(problem.graph)
+        before = scored(problem.scorer, graph, problem.before.embedding.shape[1] > 0)
+        source = source and Source(self._without_hidden(source.graph), source.labels)
+        return replace(problem, graph=graph, before=before, source=source)
+
+    def weigh(self, opinions: list[Tensor]) -> Tensor:
+        """The weights, none negative, with which standardised scores best predict the reading."""
+        assert self.reading is not None
+        flat = torch.stack([each.flatten() for each in (*opinions, self.reading)])
+        moments = (flat @ flat.T).cpu().double() / flat.shape[1]
+        # Least squares with the Gram matrix L·Lᵀ is least squares on Lᵀ.
+        root = torch.linalg.cholesky(moments[:-1, :-1] + 1e-3 * torch.eye(len(opinions)))
+        goal = torch.linalg.solve(root, moments[:-1, -1])
+        return torch.tensor(nnls(root.T.numpy(), goal.numpy())[0]).to(flat)
+
+    def reliability(self, own: Tensor, proposed: Tensor) -> Estimate:
+        """The slope k in reading = k·(true class − shares) + noise, where two answers agree."""
+        assert self.reading is not None
+        agreed = own == proposed
+        answers, reading = own[agreed], self.reading[agreed]
+        shares = answers.bincount(minlength=reading.shape[1]).to(reading) / max(1, len(answers))
+        squares = max(len(answers) * float(1 - shares.square().sum()), 1)
+        product = reading.gather(1, answers[:, None]).sum() - reading.sum(0) @ shares
+        return Estimate(float(product) / squares, squares**-0.5)
+
+    def advantage(self, own: Tensor, proposed: Tensor, slope: float, shares: Tensor) -> Estimate:
+        """Where answers differ: the share in which `proposed` is right, less that for `own`."""
+        assert self.reading is not None
+        differ = own != proposed
+        truth = self.reading[differ] / slope + shares  # its expectation is the true class, one-hot
+        gains = (truth.gather(1, proposed[differ, None]) - truth.gather(1, own[differ, None]))[:, 0]
+        count = max(1, len(gains))
+        return Estimate(float(gains.sum()) / count, float(gains.norm()) / count)
+
+    def _without_hidden(self, graph: Graph) -> Graph:
+        return graph.with_features(graph.matrix.overwritten(self._is_hidden, self._usual))

@@ -1,0 +1,158 @@
+"""From a rehearsal on hidden columns to a weight, and from that to the adapted model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from fastgda.graph.edits import GraphEdits
+from fastgda.methods.base import Decision, Outcome, Problem, logits_after
+from fastgda.methods.calibration import Calibration
+from fastgda.methods.judge.evidence import HiddenColumns
+from fastgda.methods.shares import estimated_shares, share_bias
+from fastgda.methods.signals import are_finite, sampled
+from fastgda.models.adapted import Adapted, mixture
+from fastgda.models.network import Network
+from fastgda.models.scorer import Output
+from fastgda.scale import nodes, ranks
+from fastgda.training.loop import Run
+from fastgda.training.state import copy_into, snapshot
+
+# A method's proposal for a problem, given the model's calibrated logits on it. In the rehearsal it
+# also gets the evidence. The outcome's model is a proposal for `Adapted`.
+Propose = Callable[[Problem, Tensor, HiddenColumns | None], Outcome]
+
+MOST_WEIGHT = 0.7  # so no class falls below 0.3 of the model's own probability
+TIED_WEIGHT = 0.4  # for a proposal that is as often right as the model: a mixture beats either
+_ERRORS = 2.0  # standard errors by which evidence is discounted
+_FEW_COLUMNS = 8  # independent ones: the evidence counts from this many, and fully from twice
+_EXACT_PASSES = 70
+_NOT_FINITE = "Its scores were not finite."
+
+
+@dataclass(frozen=True)
+class Judge:
+    """Runs a method twice: without some columns to see what it is worth, and then in earnest.
+
+    Attributes:
+        name: What the report calls the proposal.
+        limit: The most weight that it may get, if that is less than usual.
+        unchecked: Its weight where hidden columns cannot check it.
+        calibration: Of the model's logits; by default the profile's, if there is one.
+    """
+
+    name: str
+    limit: float = 1.0
+    unchecked: float = 0.0
+    calibration: Calibration | None = None
+
+    def decide(self, problem: Problem, run: Run, propose: Propose) -> Outcome:
+        model, decisions = self._calibrated(problem)
+        run.reseed("hidden columns")
+        decision = self._weigh(problem, run, propose, model)
+        weight, own = decision.scores["weight"], model.calibration(problem.before.logits)
+        outcome = Outcome(model, Output(problem.before.embedding, own))
+        if weight:
+            proposal = propose(problem, own, None)
+            if are_finite(proposal.after.logits):
+                outcome = _mixed(problem, own, model, proposal, weight)
+            else:
+                decision = Decision(self.name, False, _NOT_FINITE, {"weight": 0.0})
+        elif not decisions:
+            outcome = Outcome(model.base, problem.before)
+        if problem.class_shares is not None:
+            embedding, logits = outcome.after
+            model.offset.copy_(share_bias(logits, problem.class_shares, _EXACT_PASSES))
+            outcome = replace(outcome, after=Output(embedding, logits + model.offset))
+        if problem.profile is not None:
+            problem.profile.attach(outcome.model)
+        return replace(outcome, decisions=(decision, *outcome.decisions, *decisions))
+
+    def _calibrated(self, problem: Problem) -> tuple[Adapted, list[Decision]]:
+        """The model without a proposal, and what was done to its logits."""
+        logits, profile, decisions = problem.before.logits, problem.profile, []
+        model = Adapted(problem.scorer.export(), num_classes=logits.shape[1], weight=0.0)
+        affine = model.to(logits).eval().calibration
+        if found := self.calibration or (profile and (profile.temperature, profile.bias)):
+            temperature, bias = found
+            affine.scale.fill_(1 / temperature)
+            affine.bias.copy_(logits.new_tensor(bias))
+            reason = "The model's confidence and class bias were fitted to the source's labels."
+            scores = {"temperature": temperature, "largest_bias": max(map(abs, bias))}
+            decisions.append(Decision("calibration", True, reason, scores))
+        if problem.class_shares is not None:
+            affine.bias += share_bias(affine(logits), problem.class_shares, _EXACT_PASSES)
+            reason = "The mean probabilities were set to the shares given."
+            decisions.append(Decision("class shares", True, reason))
+        return model, decisions
+
+    def _weigh(self, problem: Problem, run: Run, propose: Propose, model: Adapted) -> Decision:
+        evidence = HiddenColumns(problem)
+        columns = _agreed(evidence.independent_columns())
+        trust = min(max(columns / _FEW_COLUMNS - 1, 0), 1)
+        scores, earned = {"independent_columns": columns}, 0.0
+        if not trust:
+            reason = "The features have too few independent columns to hide some and check it."
+        elif evidence.reading is None:
+            trust, reason = 0, "The model cannot score a node alone, so nothing can check it."
+        else:
+            earned, reason, figures = _rehearse(evidence, run, propose, model)
+            scores |= figures
+        weight = _agreed(round(min(trust * earned + (1 - trust) * self.unchecked, self.limit), 1))
+        if weight:
+            reason += f" It has {weight:.0%} of the weight, and the model the rest."
+        return Decision(self.name, weight > 0, reason, scores | {"weight": weight})
+
+
+def _rehearse(
+    evidence: HiddenColumns, run: Run, propose: Propose, model: Adapted
+) -> tuple[float, str, dict[str, float]]:
+    """The weight that the proposal earns without the hidden columns, the reason, and figures."""
+    problem = evidence.rehearsal()
+    own = model.calibration(problem.before.logits)
+    if not are_finite(own):
+        return 0.0, "The model cannot do without some columns, so nothing can check it.", {}
+    state = problem.scorer.state() if isinstance(problem.scorer, Network) else {}
+    start = snapshot(state)
+    with run.rehearsing():
+        proposed = propose(problem, own, evidence).after.logits
+    copy_into(state, start)
+    if not are_finite(proposed):
+        return 0.0, _NOT_FINITE, {}
+
+    own, proposed, shares = sampled(own), sampled(proposed), problem.class_shares
+    answers = own.argmax(1), proposed.argmax(1)
+    slope = evidence.reliability(*answers)
+    if slope.value <= _ERRORS * slope.error:
+        reason = "Hidden feature columns say too little of the class to check it."
+        return 0.0, reason, {"reliability": slope.value}
+    shares = estimated_shares(own, proposed) if shares is None else shares
+    lead = evidence.advantage(*answers, slope.value, shares)
+    earned = min(max(TIED_WEIGHT + lead.value - _ERRORS * lead.error, 0), MOST_WEIGHT)
+    side = "it" if lead.value > 0 else "the model"
+    how = f"side with {side}" if abs(lead.value) > _ERRORS * lead.error else "take no clear side"
+    reason = f"Where it and the model disagree, feature columns that were hidden from both {how}."
+    figures = {"reliability": slope.value, "advantage": lead.value, "standard_error": lead.error}
+    return earned, reason, figures
+
+
+@torch.no_grad()
+def _mixed(
+    problem: Problem, own: Tensor, model: Adapted, proposal: Outcome, weight: float
+) -> Outcome:
+    """Edits to the graph cannot be taken in part, so they stay if the proposal has the majority."""
+    model.proposal, model.weight = proposal.model.eval(), weight
+    edits = proposal.edits if weight >= 0.5 else GraphEdits()
+    if proposal.edits.factor is None and not proposal.edits.changes_edges:
+        pair = own, proposal.after.logits
+        logits = nodes.mapped(lambda first, second: mixture(first, second, weight), *pair)
+    else:
+        logits = logits_after(model, problem.graph, edits)
+    after = Output(proposal.after.embedding, logits)
+    return replace(proposal, model=model, after=after, edits=edits)
+
+
+def _agreed(value: float) -> float:
+    """The first rank's, since a branch depends on it and processors round differently."""
+    return float(ranks.values(value)[0])

@@ -1,0 +1,217 @@
+"""A private copy of a model that scores graphs: fast where it can be, and always right."""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from fastgda.graph.adjacency import Adjacency
+from fastgda.graph.features import Features, built
+from fastgda.graph.graph import Graph
+from fastgda.graph.hops import Hop
+from fastgda.graph.matrix import is_mostly_zeros
+from fastgda.models.copying import copied, private_copy, working_type
+from fastgda.models.layers import Binding, Edges, accelerate
+from fastgda.models.passes import in_passes
+from fastgda.models.predictor import Predictor
+from fastgda.models.probe import agree, copies, examine, first_input, refuse_edge_data, tiny_graph
+from fastgda.scale import batches, nodes, ranks
+
+_OUTLIER = 1000
+
+_log = logging.getLogger("fastgda")
+
+
+class Output(NamedTuple):
+    embedding: Tensor  # (n, h), wide
+    logits: Tensor  # (n, C)
+
+
+class Scorer:
+    """Call it on a graph, or `run` it on perturbed features and edges.
+
+    Nothing about the model is assumed: the fast layers are used only if they give the model's own
+    answer on a tiny graph.
+
+    Attributes:
+        is_all_standard: Whether every message-passing layer runs on the kernels.
+        uses_edges: Whether the model's output depends on the edges at all.
+    """
+
+    @batches.undivided()
+    def __init__(
+        self,
+        model: nn.Module,
+        graph: Graph,
+        embedding: str | None = None,
+        device: torch.device | None = None,
+    ) -> None:
+        """Only a few rows of `graph` are read. By default the copy goes to its device."""
+        self.notes: list[str] = []
+        self._binding = Binding()
+        self._embedding: Tensor | None = None
+        self.tiny = tiny = tiny_graph(graph, device or graph.x.device, working_type(model))
+        self._plain = Predictor(private_copy(model, tiny))
+        with torch.no_grad():
+            refuse_edge_data(self._plain, graph, tiny)
+        self._plain.gives_probabilities, self._tap = examine(self._plain, tiny, embedding)
+        if graph.edge_weight is not None and not self._plain.takes_weights:
+            self.note("The model takes no edge_weight, so it does not see the graph's weights.")
+        with torch.no_grad():
+            self._choose_path(tiny)
+        if is_mostly_zeros(graph.x):  # the sparse product reads Wᵀ by rows
+            for weight in self.parameters():
+                if weight.dim() == 2 and weight.shape[1] == graph.x.shape[1]:
+                    weight.data = weight.data.T.contiguous().T
+
+    def __call__(self, graph: Graph) -> Output:
+        return self.run(graph.features, graph.adjacency)
+
+    def run(self, x: Features | Tensor, edges: Adjacency) -> Output:
+        """On a divided graph, `x` is a `Features` and the model `is_divisible`."""
+        if batches.current() is not None:
+            assert isinstance(x, Features)
+            embedding, logits = in_passes(
+                lambda _, part, hop: self._call_divided(part, edges, hop),
+                self.parameters(),
+                x,
+                edges,
+            )
+            return Output(embedding, batches.resident(logits))
+        x = x.whole if isinstance(x, Features) else x
+        if ranks.count() > 1:
+            return self._call_divided(x, edges, lambda: Hop(edges))
+        bound = Edges(edges.edge_index, lambda: Hop(edges), lambda given: given, False)
+        return self._call(x, edges.edge_index, edges.edge_weight, bound)
+
+    @torch.no_grad()
+    def score(self, graph: Graph, chosen: Tensor) -> Output:
+        """All logits, and the embeddings of only the `chosen` nodes."""
+        if batches.current() is None:
+            embedding, logits = self(graph)
+            return Output(nodes.take(embedding, chosen), logits)
+        edges, found = graph.adjacency, dict[str, Tensor]()
+        chosen = chosen.to(graph.device) - ranks.share(graph.total_nodes).start
+
+        def model(rows: slice, part: Tensor, hop: Callable[[], Hop]) -> tuple[Tensor]:
+            embedding, logits = self._call_divided(part, edges, hop)
+            if not found:
+                found["rows"] = embedding.new_zeros(len(chosen), embedding.shape[1])
+            inside = (chosen >= rows.start) & (chosen < rows.stop)
+            found["rows"][inside] = embedding[chosen[inside] - rows.start]
+            return (logits,)
+
+        (logits,) = in_passes(model, (), graph.features, edges)
+        return Output(ranks.total(found["rows"]), batches.resident(logits))
+
+    @torch.no_grad()
+    @batches.undivided()
+    def logits_alone(self, x: Tensor, is_weighted: bool) -> Tensor | None:
+        """What the model makes of each row with no edge, or else with only a loop, if it can."""
+        for loops in 0, len(x):
+            edge_index = torch.arange(loops, device=x.device).repeat(2, 1)
+            weight = torch.ones_like(edge_index[0], dtype=x.dtype) if is_weighted else None
+            with suppress(RuntimeError, IndexError, ValueError):
+                if (logits := self(Graph(x, edge_index, weight)).logits).isfinite().all():
+                    return logits
+        return None
+
+    @cached_property
+    def is_divisible(self) -> bool:
+        """Whether it reads other nodes only in layers that can run on batches and on shares."""
+        outlying = self.tiny.x.clone()
+        outlying[0] = _OUTLIER * (1 + outlying[0].abs())  # a statistic may show only with one
+        with batches.undivided(), torch.no_grad():
+            graphs = [(self.tiny, self(self.tiny).logits)]
+            with suppress(Exception):  # a model may well refuse such features
+                if (logits := self(odd := replace(self.tiny, x=outlying)).logits).isfinite().all():
+                    graphs.append((odd, logits))
+            with batches.batched(batches.Batching(7, 16, self.tiny.device, on_disk=False)):
+                return all(self._matches(z, each.features, each.adjacency) for each, z in graphs)
+
+    def parameters(self) -> list[nn.Parameter]:
+        """Those to train: the ones that the user has not frozen."""
+        return [p for p in self.module.parameters() if p.requires_grad]
+
+    def export(self) -> Predictor:
+        """An ordinary module with the present parameters."""
+        predictor = copied(self._plain)
+        for parameter in predictor.parameters():
+            parameter.data = parameter.data.contiguous()
+        return predictor.eval()
+
+    def note(self, text: str) -> None:
+        """Tell the user, in the log and the report, of something that cannot apply."""
+        if text not in self.notes:
+            self.notes.append(text)
+            _log.warning(text)
+
+    def _call(
+        self, x: Tensor, edge_index: Tensor, weight: Tensor | None, edges: Edges | None
+    ) -> Output:
+        inputs = x if self._is_fast else built(x), edge_index, weight
+        pairs = zip(inputs, self._writes, strict=True)  # the graph's tensors may be the user's
+        self._binding.edges = edges
+        try:
+            logits = self.module(*(t.clone() if t is not None and w else t for t, w in pairs))
+            embedding = logits if self._embedding is None else self._embedding
+            return Output(built(embedding), built(logits))
+        finally:
+            self._embedding = self._binding.edges = None
+
+    def _call_divided(self, x: Tensor, edges: Adjacency, next_hop: Callable[[], Hop]) -> Output:
+        """The model gets empty stand-ins for the edges, which only its layers can look behind."""
+        edge_index = edges.edge_index[:, :0].long()
+        weighted = edges.edge_weight is not None or self._plain.needs_weights
+        stand_in = edge_index.new_empty(0, dtype=edges.dtype) if weighted else None
+
+        def weight_for(given: Tensor | None) -> Tensor | None:
+            if given is not None and given is not stand_in:
+                raise ValueError("the model makes edge weights of its own")
+            return None if given is None else edges.edge_weight
+
+        return self._call(x, edge_index, stand_in, Edges(edge_index, next_hop, weight_for, True))
+
+    def _choose_path(self, tiny: Graph) -> None:
+        inputs = copies(tiny.x, tiny.edge_index, tiny.edge_weight)
+        expected = self._plain(*inputs)
+        self._writes = [tensor is not None and tensor._version > 0 for tensor in inputs]
+        if expected.isfinite().all() and not agree(self._own(tiny, tiny.edge_index), expected):
+            self.note(
+                "The model answers at random even in evaluation mode, so its scores cannot be "
+                "repeated. Is there a dropout without training=self.training?"
+            )
+        rewired = torch.stack([tiny.edge_index[0].roll(1), tiny.edge_index[1]])
+        self.uses_edges = not agree(self._own(tiny, rewired), expected)
+        self._build_module(fast=True)
+        if not self._matches(expected, tiny.features, tiny.adjacency):
+            self._build_module(fast=False)
+
+    def _own(self, tiny: Graph, edge_index: Tensor) -> Tensor:
+        return self._plain(*copies(tiny.x, edge_index, tiny.edge_weight))
+
+    def _build_module(self, fast: bool) -> None:
+        """A second copy that shares the first's tensors, so the first stays free of patches."""
+        shared = *self._plain.parameters(), *self._plain.buffers()
+        scripted = isinstance(self._plain.model, torch.jit.ScriptModule)
+        self.module: Predictor = self._plain if scripted else copied(self._plain, shared)
+        self._is_fast = fast
+        self.is_all_standard = fast and accelerate(self.module, self._binding)
+        if self._tap is not None:
+            layer = self.module.model.get_submodule(self._tap.layer)
+            layer.register_forward_hook(self._keep_embedding, with_kwargs=True)
+
+    def _keep_embedding(self, _: nn.Module, args: Any, kwargs: Any, output: Any) -> None:
+        self._embedding = first_input(args, kwargs) if self._tap and self._tap.is_input else output
+
+    def _matches(self, expected: Tensor, x: Features, edges: Adjacency) -> bool:
+        try:
+            return agree(self.run(x, edges).logits, expected)
+        except Exception as error:  # the model's own code ran this graph, so the fault is ours
+            _log.debug("The fast path does not suit this model: %r", error)
+            return False

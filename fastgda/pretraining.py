@@ -1,0 +1,111 @@
+"""`fastgda.pretrain`: train source models, keep the best on held-out labels, and profile it."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch_geometric.data import Data
+
+from fastgda.graph.checks import as_graph, checked_labels
+from fastgda.io.names import listed
+from fastgda.io.schema import Schema
+from fastgda.models.backbones import Backbone
+from fastgda.models.network import Network
+from fastgda.profiling import profile
+from fastgda.training.adam import Adam
+from fastgda.training.checkpoint import Checkpoint
+from fastgda.training.loop import Round, Run, choose_device
+from fastgda.training.plan import require_memory
+from fastgda.training.state import copy_into
+from fastgda.training.supervised import Supervised, held_out_split
+
+_CANDIDATES = ("gcn", "residual")
+
+
+class Recipe(NamedTuple):
+    hidden: int = 128
+    learning_rate: float = 3e-3
+    weight_decay: float = 5e-3
+
+
+_RECIPES = {"residual": Recipe(64, 1e-2, 5e-4)}
+
+
+def pretrain(
+    source: Data,
+    backbone: str = "auto",
+    *,
+    seed: int = 0,
+    device: torch.device | str | None = None,
+    hidden: int | None = None,
+    layers: int = 2,
+    dropout: float = 0.5,
+    epochs: int = 200,
+    patience: int = 20,
+    learning_rate: float | None = None,
+    weight_decay: float | None = None,
+    checkpoint: str | Path | Checkpoint | None = None,
+    memory_limit: float | None = None,
+    progress: bool | None = None,
+    callback: Callable[[Round], None] | None = None,
+) -> Backbone:
+    """Train a model on `source.y`, where a negative label means unlabelled.
+
+    A tenth of each class is held out. Training stops after `patience` epochs without a lower loss
+    on it, and the best epoch's model is returned, in evaluation mode. It keeps the source's
+    `feature_names` and `class_names`, and carries a `profile` that was made on the held-out labels.
+
+    Args:
+        source: The labelled graph. Without `edge_index`, plain feature vectors.
+        backbone: "gcn", "residual", "sage", "gat", "gin" or "mlp". "auto" trains the first two and
+            keeps the one with the lower held-out loss.
+        hidden: With `learning_rate` and `weight_decay`, by default 64, 0.01 and 5e-4 for
+            "residual", and 128, 0.003 and 0.005 for the others.
+        checkpoint: A folder in which to save progress. The same call then resumes from it.
+        memory_limit: The GiB that the job may take beyond its inputs; by default, what is free.
+        progress: Whether to draw a bar; by default, on a terminal.
+        callback: Called after each epoch with its figures.
+    """
+    if epochs < 1 or patience < 1 or not (learning_rate is None or learning_rate > 0):
+        raise ValueError("epochs and patience must be at least 1, and learning_rate positive")
+    run = Run(seed, choose_device(device, getattr(source, "x", None)), progress, callback)
+    with run.isolated():
+        schema = Schema.of(source)
+        graph = as_graph(schema.matched(source), run.device)
+        labels = checked_labels(source, graph)
+        classes = max(2, int(labels.max()) + 1, len(schema.class_names or ()))
+        if schema.class_names and len(schema.class_names) < classes:
+            raise ValueError(
+                f"the source needs {classes} or more classes, "
+                f"but names only {listed(schema.class_names)}"
+            )
+        split = held_out_split(labels)
+        given = zip(Recipe._fields, (hidden, learning_rate, weight_decay), strict=True)
+        changes = {name: value for name, value in given if value is not None}
+
+        def train(kind: str, stage: str) -> tuple[float, Backbone]:
+            width, rate, decay = _RECIPES.get(kind, Recipe())._replace(**changes)  # type: ignore[arg-type]
+            model = Backbone(kind, graph.x.shape[1], classes, width, layers, dropout)
+            model.fit_scale(graph)
+            network = Network(model, graph)
+            require_memory("pretrain", network, graph, memory_limit)
+            trainer = Supervised(
+                network, graph, split, Adam(network.parameters(), rate, decay), patience
+            )
+            run.train(stage, trainer, epochs)
+            copy_into(network.state(), trainer.best)
+            model.to(run.device).load_state_dict(network.export().model.state_dict())
+            return float(trainer.best_loss), model.eval()
+
+        stages = {kind: f"pretrain {kind}" for kind in _CANDIDATES}
+        stages = stages if backbone == "auto" else {backbone: "pretrain"}
+        settings = [backbone, changes, layers, dropout, epochs, patience]
+        with run.resumable(checkpoint, data=[graph, labels], settings=settings):
+            _, model = min(map(train, stages, stages.values()), key=lambda each: each[0])
+            schema.attach(model)
+            mask = None if split[0] is split[1] else split[1] >= 0
+            profile(model, source, mask=mask, device=run.device, memory_limit=memory_limit).attach(
+                model
+            )
+        return model

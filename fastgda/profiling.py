@@ -1,0 +1,119 @@
+"""`fastgda.profile`: what to remember of the training graph, while it is at hand."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch_geometric.data import Data
+
+from fastgda.adaptation import adapt, predict_logits
+from fastgda.arguments import check_labels
+from fastgda.graph.checks import as_graph, checked_labels
+from fastgda.graph.odd_nodes import usual_nodes
+from fastgda.io.schema import Schema
+from fastgda.methods.calibration import fit_calibration
+from fastgda.methods.signals import sampled
+from fastgda.models.adapted import base_of
+from fastgda.models.profile import Profile
+
+_FRACTIONS = (1, 0.75, 0.5)  # of the judge's weight, which a rehearsal tries in turn
+_LEAST_FRACTION = 0.25
+
+
+def profile(
+    model: nn.Module,
+    source: Data,
+    *,
+    mask: Tensor | None = None,
+    device: torch.device | str | None = None,
+    memory_limit: float | None = None,
+) -> Profile:
+    """Sum up the training graph and how the model does on it, for `adapt(..., profile=)`.
+
+    The profile holds no node's data. Set it as `model.profile`, and it is saved with the model and
+    used without being passed.
+
+    Args:
+        source: The training graph, with labels in `y`; a negative label means unlabelled.
+        mask: (n,) booleans: the nodes that the model was not trained on, such as `source.val_mask`.
+            Without it there is no rehearsal, and calibration never makes the model surer.
+        device: As in `adapt`, and so is `memory_limit`.
+    """
+    schema, model = Schema.of(model), base_of(model)
+    source = schema.checked_source(source)
+    options: dict[str, Any] = {"device": device, "memory_limit": memory_limit}
+    logits = predict_logits(model, source, **options).cpu()
+    graph = as_graph(source, torch.device("cpu"), logits.dtype)
+    labels = checked_labels(source, graph)
+    check_labels(labels, logits.shape[1])
+    known = labels >= 0
+    scored = known if mask is None else known & _checked_mask(mask, known)
+    if (kept := usual_nodes(graph, graph)) is not None:
+        graph, scored = graph.share(kept), scored & kept if (scored & kept).any() else scored
+    if not logits[scored].isfinite().all():
+        raise ValueError("the model gives NaN or infinite scores on the source graph")
+
+    pick = partial(sampled, among=scored)
+    temperature, bias = fit_calibration(pick(logits), pick(labels), held_out=mask is not None)
+    mean, variance, used = graph.matrix.moments()
+    degrees = graph.edge_index[1].bincount(minlength=graph.num_nodes).sort().values
+    found = Profile(
+        nodes=graph.num_nodes,
+        held_out=0 if mask is None else int(scored.sum()),
+        accuracy=None if mask is None else float(_is_right(logits, labels)[scored].mean()),
+        class_shares=_plain(labels[known].bincount(minlength=logits.shape[1]) / known.sum()),
+        temperature=temperature,
+        bias=bias,
+        mean_degree=graph.num_edges / graph.num_nodes,
+        degree_deciles=_plain(degrees[torch.arange(1, 10) * len(degrees) // 10]),
+        feature_mean=_plain(mean),
+        feature_std=_plain(variance.sqrt()),
+        feature_nonzeros=_plain(used / graph.num_nodes),
+    )
+    if mask is None:
+        return found
+    result = adapt(model, source, profile=found, distributed=False, progress=False, **options)
+    own = (logits / temperature + torch.tensor(bias)).softmax(1)
+    weight = result.report.decisions[0].scores["weight"]
+    return _rehearsed(
+        found, weight, own[scored], result.probabilities.cpu()[scored], labels[scored]
+    )
+
+
+def _rehearsed(
+    found: Profile, weight: float, own: Tensor, mixed: Tensor, labels: Tensor
+) -> Profile:
+    """Where the judge is shown to be too generous on the source, its weight is limited."""
+    if not weight:
+        return found
+
+    def gains(fraction: float) -> Tensor:
+        return _is_right(own.lerp(mixed, fraction), labels) - _is_right(own, labels)
+
+    # A loss counts if it is more than one standard error.
+    harmless = (each for each in _FRACTIONS if gains(each).sum() >= -gains(each).norm())
+    fraction = next(harmless, _LEAST_FRACTION)
+    limit = 1.0 if fraction == 1 else fraction * weight
+    return replace(found, rehearsal_gain=float(gains(1).mean()), rehearsal_limit=limit)
+
+
+def _checked_mask(mask: Tensor, known: Tensor) -> Tensor:
+    mask = torch.as_tensor(mask).cpu()
+    if mask.dtype != torch.bool or mask.shape != known.shape:
+        raise ValueError(
+            f"mask must be one boolean for each of {len(known)} nodes, "
+            f"not {mask.dtype} of shape {tuple(mask.shape)}"
+        )
+    if not (mask & known).any():
+        raise ValueError("mask selects no labelled node")
+    return mask
+
+
+def _is_right(scores: Tensor, labels: Tensor) -> Tensor:
+    return (scores.argmax(1) == labels).double()
+
+
+def _plain(values: Tensor) -> tuple[float, ...]:
+    return tuple(values.double().tolist())
