@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
 
 import torch
 from torch_geometric.data import Data
@@ -23,15 +22,6 @@ from fastgda.training.supervised import Supervised, held_out_split
 _CANDIDATES = ("gcn", "residual")
 
 
-class Recipe(NamedTuple):
-    hidden: int = 128
-    learning_rate: float = 3e-3
-    weight_decay: float = 5e-3
-
-
-_RECIPES = {"residual": Recipe(64, 1e-2, 5e-4)}
-
-
 def pretrain(
     source: Data,
     backbone: str = "auto",
@@ -44,7 +34,7 @@ def pretrain(
     epochs: int = 200,
     patience: int = 20,
     learning_rate: float | None = None,
-    weight_decay: float | None = None,
+    weight_decay: float = 5e-3,
     checkpoint: str | Path | Checkpoint | None = None,
     memory_limit: float | None = None,
     progress: bool | None = None,
@@ -60,8 +50,8 @@ def pretrain(
         source: The labelled graph. Without `edge_index`, plain feature vectors.
         backbone: "gcn", "residual", "sage", "gat", "gin" or "mlp". "auto" trains the first two and
             keeps the one with the lower held-out loss.
-        hidden: With `learning_rate` and `weight_decay`, by default 64, 0.01 and 5e-4 for
-            "residual", and 128, 0.003 and 0.005 for the others.
+        hidden: By default 64 for "residual", and 128 for the others.
+        learning_rate: By default 0.01 for "residual", and 0.003 for the others.
         checkpoint: A folder in which to save progress. The same call then resumes from it.
         memory_limit: The GiB that the job may take beyond its inputs; by default, what is free.
         progress: Whether to draw a bar; by default, on a terminal.
@@ -81,18 +71,16 @@ def pretrain(
                 f"but names only {listed(schema.class_names)}"
             )
         split = held_out_split(labels)
-        given = zip(Recipe._fields, (hidden, learning_rate, weight_decay), strict=True)
-        changes = {name: value for name, value in given if value is not None}
 
         def train(kind: str, stage: str) -> tuple[float, Backbone]:
-            width, rate, decay = _RECIPES.get(kind, Recipe())._replace(**changes)  # type: ignore[arg-type]
+            width, rate = (64, 1e-2) if kind == "residual" else (128, 3e-3)
+            width, rate = width if hidden is None else hidden, learning_rate or rate
             model = Backbone(kind, graph.x.shape[1], classes, width, layers, dropout)
             model.fit_scale(graph)
             network = Network(model, graph)
             require_memory("pretrain", network, graph, memory_limit)
-            trainer = Supervised(
-                network, graph, split, Adam(network.parameters(), rate, decay), patience
-            )
+            optimiser = Adam(network.parameters(), rate, weight_decay)
+            trainer = Supervised(network, graph, split, optimiser, patience)
             run.train(stage, trainer, epochs)
             copy_into(network.state(), trainer.best)
             model.to(run.device).load_state_dict(network.export().model.state_dict())
@@ -100,7 +88,16 @@ def pretrain(
 
         stages = {kind: f"pretrain {kind}" for kind in _CANDIDATES}
         stages = stages if backbone == "auto" else {backbone: "pretrain"}
-        settings = [backbone, changes, layers, dropout, epochs, patience]
+        settings = [
+            backbone,
+            hidden,
+            layers,
+            dropout,
+            epochs,
+            patience,
+            learning_rate,
+            weight_decay,
+        ]
         with run.resumable(checkpoint, data=[graph, labels], settings=settings):
             _, model = min(map(train, stages, stages.values()), key=lambda each: each[0])
             schema.attach(model)

@@ -20,6 +20,7 @@ from fastgda.models.profile import Profile
 
 _FRACTIONS = (1, 0.75, 0.5)  # of the judge's weight, which a rehearsal tries in turn
 _LEAST_FRACTION = 0.25
+_TOLERATED_LOSS = 0.01  # of accuracy; a loss within its standard error is tolerated too
 
 
 def profile(
@@ -92,9 +93,10 @@ def _rehearsed(
     def gains(fraction: float) -> Tensor:
         return _is_right(own.lerp(mixed, fraction), labels) - _is_right(own, labels)
 
-    # A loss counts if it is more than one standard error.
-    harmless = (each for each in _FRACTIONS if gains(each).sum() >= -gains(each).norm())
-    fraction = next(harmless, _LEAST_FRACTION)
+    def is_harmless(gain: Tensor) -> bool:
+        return bool(-gain.mean() <= max(_TOLERATED_LOSS, float(gain.norm()) / len(gain)))
+
+    fraction = next((each for each in _FRACTIONS if is_harmless(gains(each))), _LEAST_FRACTION)
     limit = 1.0 if fraction == 1 else fraction * weight
     return replace(found, rehearsal_gain=float(gains(1).mean()), rehearsal_limit=limit)
 

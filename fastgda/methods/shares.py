@@ -47,22 +47,27 @@ def estimated_shares(own: Tensor, scores: Tensor, start: Tensor | None = None) -
     sharp = SHARPNESS * standard(scores)
     labels = softmax(sharp + sample_bias(sharp, predicted if start is None else start))
     middle = (labels / labels.sum(0).clamp(min=_FLOOR)).mean(1) @ sharp  # of the class means
-    found = clusters(directions(sharp - middle), labels).mean(0)
+    z = directions(sharp - middle)
+    found = softmax(linear(z, *clusters(z, labels))).mean(0)
     evenness = (1 - answer_shares(own).square().sum()) / (1 - 1 / own.shape[1])
     return predicted.lerp(found, evenness.square()).clamp(min=_LEAST_SHARE)
 
 
-def clusters(z: Tensor, labels: Tensor, steps: int = _EM_STEPS) -> Tensor:
-    """Soft labels after EM from `labels`, for Gaussians with one covariance, on centred rows."""
+def clusters(z: Tensor, labels: Tensor, steps: int = _EM_STEPS) -> tuple[Tensor, Tensor]:
+    """EM from soft labels, for Gaussians with one covariance, on centred rows.
+
+    Their log-posterior is linear: z @ slopes.T + bias.
+    """
     total = linear(z.T, z.T) / len(z) + _FLOOR * torch.eye(z.shape[1]).to(z)
-    for _ in range(steps):
+    for step in range(1, steps + 1):
         sizes = labels.sum(0) + _FLOOR
         means = linear(labels.T, z.T) / sizes[:, None]
         within = total - (means.T * sizes) @ means / len(z)
         slopes = torch.linalg.solve(within, means.T).T
-        logits = linear(z, slopes, sizes.log() - (means * slopes).sum(1) / 2)
-        labels = floored_softmax(logits)
-    return labels
+        bias = sizes.log() - (means * slopes).sum(1) / 2
+        if step < steps:
+            labels = floored_softmax(linear(z, slopes, bias))
+    return slopes, bias
 
 
 def floored_softmax(logits: Tensor) -> Tensor:

@@ -39,7 +39,9 @@ class Affine(nn.Module):
 
 
 class Correction(nn.Module):
-    """The default method's proposal, which needs no model: a·z + b·u + smooth(c·z + d·u) + bias.
+    """The default method's proposal, which needs only scores, features and edges.
+
+        (a·z + b·u + smooth(c·z + d·u)) @ mix + bias
 
     z are the log-probabilities, (a, b, c, d) the `gains`, and u is x @ weight, kept between `low`
     and `high` so that a node with wild features cannot sway its neighbours.
@@ -55,6 +57,7 @@ class Correction(nn.Module):
         self.smoothing = Smoothing(restart)
         self.weight = nn.Buffer(torch.zeros(num_features, num_classes))
         self.gains = nn.Buffer(torch.zeros(4))
+        self.mix = nn.Buffer(torch.eye(num_classes))
         self.low, self.high, self.bias = (nn.Buffer(torch.zeros(num_classes)) for _ in range(3))
 
     def forward(
@@ -63,7 +66,8 @@ class Correction(nn.Module):
         a, b, c, d = self.gains
         z = log_probabilities(logits)
         u = linear(x.to(self.weight.dtype), self.weight.T).nan_to_num().clamp(self.low, self.high)
-        return a * z + b * u + self.smoothing(c * z + d * u, edge_index, edge_weight) + self.bias
+        scores = a * z + b * u + self.smoothing(c * z + d * u, edge_index, edge_weight)
+        return torch.addmm(self.bias, scores, self.mix)
 
 
 class Retrained(nn.Module):

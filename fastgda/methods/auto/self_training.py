@@ -8,14 +8,21 @@ from fastgda.graph.neighbours import Neighbours
 from fastgda.methods.auto.ridge import Ridge
 from fastgda.methods.base import Problem
 from fastgda.methods.judge import HiddenColumns
-from fastgda.methods.shares import SHARPNESS, estimated_shares, floored_softmax, sample_bias
+from fastgda.methods.shares import (
+    SHARPNESS,
+    clusters,
+    estimated_shares,
+    floored_softmax,
+    sample_bias,
+)
 from fastgda.methods.signals import sampled, spread, standard
 from fastgda.models.adapted import Correction, log_probabilities
 from fastgda.scale import nodes, ranks
 from fastgda.training.state import State, copy_into
+from fastgda_kernels.dense import linear
 
 OPINIONS = ("model", "linear_model", "smoothed_model", "smoothed_linear_model")
-_PENALTY = 3.0
+_PENALTY = 2.0
 
 
 class SelfTraining:
@@ -74,17 +81,22 @@ class SelfTraining:
         return False
 
     def proposal(self) -> tuple[Correction, Tensor]:
-        """The last round's scores, made as confident as the model's own, and their module."""
-        scale = spread(self.own_sample) / SHARPNESS
-        shift = sample_bias(scale * sampled(self.logits), self.shares)
+        """The module, and its logits: half the last round's scores, and half the log-posterior of
+        their clusters. They are as spread out as the model's own."""
+        z = standard(scores := sampled(self.logits))
+        slopes = clusters(z, floored_softmax(scores))[0].T
+        identity = torch.eye(len(slopes)).to(z)
+        mix = (identity - 1 / len(slopes)) @ (identity + slopes / spread(linear(z, slopes.T)))
+        mix *= spread(self.own_sample) / spread(linear(scores, mix.T))
+        shift = sample_bias(linear(scores, mix.T), self.shares)
         learned = self.ridge.predict(self.weight)
         extremes = ranks.gather(torch.stack([learned.amin(0), learned.amax(0)]))
         low, high = extremes.amin(0), extremes.amax(0)
         correction = Correction(*self.weight.shape, self.restart).to(self.weight)
         values = {"weight": self.weight, "low": 2 * low - high, "high": 2 * high - low}
-        values |= {"gains": scale * self.gains, "bias": scale * self.bias + shift}
+        values |= {"gains": self.gains, "mix": mix, "bias": self.bias @ mix + shift}
         copy_into(correction.state_dict(), values)
-        return correction, self.logits.mul_(scale).add_(shift)
+        return correction, linear(self.logits, mix.T, shift)
 
     def _learn(self) -> Tensor:
         """The linear model's (n, C − 1) scores. Only differences matter, so the first is 0."""

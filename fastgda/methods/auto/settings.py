@@ -13,7 +13,7 @@ from fastgda.methods.judge import HiddenColumns, Judge
 from fastgda.models.scorer import Output
 from fastgda.training.loop import Run
 
-_RESTART = 0.1
+_RESTART = 0.05
 
 
 @dataclass(frozen=True)
@@ -22,14 +22,14 @@ class Auto(Method):
 
     Attributes:
         rounds: Of self-training.
-        restart: PageRank's restart, from near 0 (far-reaching smoothing) to 1 (none). None is 0.1.
+        restart: PageRank's restart, from near 0 (far-reaching smoothing) to 1 (none). None is 0.05.
             How much weight the smoothed scores get is decided from the graph.
     """
 
     name = "auto"
     trains_model = False
 
-    rounds: int = 4
+    rounds: int = 5
     restart: float | None = None
 
     def __post_init__(self) -> None:
@@ -59,9 +59,8 @@ class Auto(Method):
             correction, proposed = trainer.proposal()
             parts = zip(OPINIONS, (weights[-1] / weights[-1].sum()).tolist(), strict=True)
             measures = {f"weight_of_{name}": part for name, part in parts}
-            return Outcome(
-                correction, Output(problem.before.embedding, proposed), measures=measures
-            )
+            after = Output(problem.before.embedding, proposed)
+            return Outcome(correction, after, measures=measures)
 
         limit = problem.profile.rehearsal_limit if problem.profile else 1.0
         return Judge("self-training", limit).decide(problem, run, propose)

@@ -7,8 +7,7 @@ from fastgda.methods.base import Method, Outcome, Problem, scored
 from fastgda.methods.calibration import Calibration, fit_calibration
 from fastgda.methods.gmmda.finetuning import FineTuning, check_images
 from fastgda.methods.gmmda.trainer import Alignment
-from fastgda.methods.judge import Judge
-from fastgda.methods.judge.verdict import TIED_WEIGHT
+from fastgda.methods.judge import TIED_WEIGHT, Judge
 from fastgda.methods.signals import sampled
 from fastgda.models.adapted import Retrained
 from fastgda.training.loop import Run

@@ -37,27 +37,45 @@ class HiddenColumns:
             self._moments = FeatureMatrix(self._x, problem.graph.is_thin).moments()
         # A hidden column is set to its usual value: 0 if it is mostly 0, and otherwise its mean.
         self._usual = self._moments.mean * (self._moments.used > len(self._x) / 2)
-        self._is_hidden = (torch.randperm(len(self._usual)) % _HIDDEN == 0).to(self._usual.device)
+        # Every fourth in the order of use, so that the few commonest words are shared out fairly.
+        shuffled = torch.randperm(len(self._usual)).to(self._usual.device)
+        by_use = shuffled[self._moments.used[shuffled].argsort(descending=True, stable=True)]
+        self._is_hidden = by_use.argsort() % _HIDDEN == 1
 
     def independent_columns(self) -> float:
         """How many independent columns would leave the nodes of a class as unlike as they are.
 
         Random rows with d such columns have a mean square cosine of 1 / d.
         """
+        x, _ = self._within_classes
+        squares = (x @ x.T).square_().fill_diagonal_(0)
+        return float(len(x) * (len(x) - 1) / squares.sum()) if squares.any() else 0.0
+
+    def redundancy(self) -> float:
+        """The share of the hidden columns' variance within classes that the others predict.
+
+        It is the leave-one-out R² of a ridge regression: near 0 for words, and high for embeddings.
+        """
+        x, is_hidden = self._within_classes
+        shown, hidden = x[:, ~is_hidden], x[:, is_hidden]
+        inverse = (shown @ shown.T + torch.eye(len(x)).to(x)).inverse()
+        errors = inverse @ hidden / inverse.diagonal()[:, None]
+        return max(0.0, 1 - float(errors.square().sum() / hidden.square().sum().clamp(min=1e-12)))
+
+    @cached_property
+    def _within_classes(self) -> tuple[Tensor, Tensor]:
+        """Some unit rows, less the mean of their predicted class, and which columns are hidden."""
         own = sampled(self._problem.before.logits)
         with batches.undivided():
-            x, answers = (nodes.sample(each, _COMPARED_ROWS) for each in (self._x, own))
+            x, own = (nodes.sample(each, _COMPARED_ROWS) for each in (self._x, own))
         # Without the columns that are 0 throughout, so that wide sparse rows fit as dense ones.
         columns = (x.coalesce().indices()[1] if x.is_sparse else x.any(0).nonzero()).unique()
         x = x.index_select(1, columns).to_dense() - self._usual[columns]
         x = F.normalize(x * self._moments.scale(len(self._x))[columns])
-        x, members = (
-            x - x.mean(0),
-            F.one_hot(answers.argmax(1).unique(return_inverse=True)[1]).to(x),
-        )
-        x = F.normalize(x - members @ (members.T @ x / (1 + members.sum(0)[:, None])))
-        squares = (x @ x.T).square_().fill_diagonal_(0)
-        return float(len(x) * (len(x) - 1) / squares.sum()) if squares.any() else 0.0
+        x -= x.mean(0)
+        members = F.one_hot(own.argmax(1).unique(return_inverse=True)[1]).to(x)
+        x -= members @ (members.T @ x / (1 + members.sum(0)[:, None]))
+        return F.normalize(x), self._is_hidden[columns]
 
     @cached_property
     def reading(self) -> Tensor | None:
@@ -103,7 +121,7 @@ class HiddenColumns:
         truth = self.reading[differ] / slope + shares  # its expectation is the true class, one-hot
         gains = (truth.gather(1, proposed[differ, None]) - truth.gather(1, own[differ, None]))[:, 0]
         count = max(1, len(gains))
-        return Estimate(float(gains.sum()) / count, float(gains.norm()) / count)
+        return Estimate(min(max(float(gains.sum()) / count, -1), 1), float(gains.norm()) / count)
 
     def _without_hidden(self, graph: Graph) -> Graph:
         return graph.with_features(graph.matrix.overwritten(self._is_hidden, self._usual))

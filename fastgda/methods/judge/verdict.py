@@ -23,9 +23,10 @@ from fastgda.training.state import copy_into, snapshot
 # also gets the evidence. The outcome's model is a proposal for `Adapted`.
 Propose = Callable[[Problem, Tensor, HiddenColumns | None], Outcome]
 
-MOST_WEIGHT = 0.7  # so no class falls below 0.3 of the model's own probability
+_MOST_WEIGHT = 0.7  # so no class falls below 0.3 of the model's own probability
 TIED_WEIGHT = 0.4  # for a proposal that is as often right as the model: a mixture beats either
-_ERRORS = 2.0  # standard errors by which evidence is discounted
+_PER_SIGNAL = 2.5  # the most weight, for each unit of the reading's signal-to-noise ratio
+_ERRORS = 2.5  # standard errors by which evidence is discounted
 _FEW_COLUMNS = 8  # independent ones: the evidence counts from this many, and fully from twice
 _EXACT_PASSES = 70
 _NOT_FINITE = "Its scores were not finite."
@@ -98,7 +99,9 @@ class Judge:
             trust, reason = 0, "The model cannot score a node alone, so nothing can check it."
         else:
             earned, reason, figures = _rehearse(evidence, run, propose, model)
-            scores |= figures
+            # The more hidden columns repeat the others, the less their word is worth.
+            scores |= figures | {"redundancy": (redundancy := evidence.redundancy())}
+            earned = min(earned, (1 - redundancy) * _MOST_WEIGHT + redundancy * self.unchecked)
         weight = _agreed(round(min(trust * earned + (1 - trust) * self.unchecked, self.limit), 1))
         if weight:
             reason += f" It has {weight:.0%} of the weight, and the model the rest."
@@ -129,7 +132,10 @@ def _rehearse(
         return 0.0, reason, {"reliability": slope.value}
     shares = estimated_shares(own, proposed) if shares is None else shares
     lead = evidence.advantage(*answers, slope.value, shares)
-    earned = min(max(TIED_WEIGHT + lead.value - _ERRORS * lead.error, 0), MOST_WEIGHT)
+    # The fainter the class is in the reading, the more any other likeness of columns distorts it.
+    earned = min(
+        max(TIED_WEIGHT + lead.value - _ERRORS * lead.error, 0), _PER_SIGNAL * slope.value**2
+    )
     side = "it" if lead.value > 0 else "the model"
     how = f"side with {side}" if abs(lead.value) > _ERRORS * lead.error else "take no clear side"
     reason = f"Where it and the model disagree, feature columns that were hidden from both {how}."
