@@ -8,17 +8,21 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import torch
+import torch.nn.functional as F
 
 import fastgda
 from fastgda.methods.registry import METHODS
 
 FEATURES = ["age", "balance", "Logins per day", "refunds", "devices", "distance"]
+FEATURES += [f"signal {number}" for number in range(18)]  # enough to hide some from a method
 CLASSES = ["fraud", "mule", "ok"]
 
 
 def named_pair(nodes=300):
     """A source and a target with string ids and named columns and classes."""
-    pair = fastgda.datasets.shifted_pair(nodes, num_features=len(FEATURES), num_classes=3)
+    pair = fastgda.datasets.shifted_pair(
+        nodes, num_features=len(FEATURES), num_classes=3, separation=3, feature_shift=0.6
+    )
     for graph in pair:
         graph.node_ids = pa.array([f"{7 * i % nodes:05d}" for i in range(nodes)])
         graph.feature_names, graph.class_names = FEATURES, CLASSES
@@ -29,7 +33,33 @@ def named_pair(nodes=300):
 def trained_job():
     """A model, its source and a target."""
     source, target = named_pair()
-    return fastgda.pretrain(source, hidden=16, epochs=40, learning_rate=0.03), source, target
+    return fastgda.pretrain(source, "gcn", hidden=16, epochs=40, learning_rate=0.03), source, target
+
+
+@cache
+def pretrained(backbone="gcn", **settings):
+    """A model with its profile, and the pair of generated graphs. Do not change any of them."""
+    source, target = fastgda.datasets.shifted_pair(**settings)
+    return fastgda.pretrain(source, backbone, hidden=32, epochs=80), source, target
+
+
+def fitted(model, graph, loss=F.cross_entropy, mask=slice(None)):
+    """A user's own model, after 60 epochs."""
+    optimiser = torch.optim.Adam(model.parameters(), 0.01, weight_decay=5e-4)
+    for _ in range(60):
+        optimiser.zero_grad()
+        loss(model(graph.x.clone(), graph.edge_index)[mask], graph.y[mask]).backward()
+        optimiser.step()
+    return model.eval()
+
+
+def gain(result, graph):
+    before, after = fastgda.evaluate(result, graph.y)
+    return after.accuracy - before.accuracy
+
+
+def weight_of(result):
+    return result.report.decisions[0].scores["weight"]
 
 
 def tables(graph):

@@ -31,7 +31,7 @@ def test_columns_are_matched_by_name(job, method):
     result = adapt_briefly(model, *shuffled, method)
     assert_same_result(result, adapt_briefly(*job, method))
     assert (result.feature_names, result.class_names) == (FEATURES, CLASSES)
-    assert shuffled[1].feature_names[0] == "EXTRA" and shuffled[1].x.shape[1] == 7
+    assert shuffled[1].feature_names[0] == "EXTRA" and shuffled[1].x.shape[1] == len(FEATURES) + 1
 
 
 def test_predict_matches_columns_for_an_adapted_model_too(job):

@@ -11,6 +11,7 @@ SHARPNESS = 3.0  # the spread of the logits behind pseudo-labels
 _SINKHORN_STEPS, _EM_STEPS = 15, 5
 _FLOOR = 1e-3  # on variances of standardised scores, and on the size of a cluster
 _LEAST_SHARE = 1e-5
+_MANY_CLASSES = 128
 
 
 def share_bias(logits: Tensor, shares: Tensor, passes: int = 1) -> Tensor:
@@ -54,10 +55,12 @@ def estimated_shares(own: Tensor, scores: Tensor, start: Tensor | None = None) -
 
 
 def clusters(z: Tensor, labels: Tensor, steps: int = _EM_STEPS) -> tuple[Tensor, Tensor]:
-    """EM from soft labels, for Gaussians with one covariance, on centred rows.
+    """EM from soft labels, for Gaussians with one covariance, on standardised scores.
 
     Their log-posterior is linear: z @ slopes.T + bias.
     """
+    if z.shape[1] > _MANY_CLASSES:
+        return _clusters_by_column(z, labels, steps)
     total = linear(z.T, z.T) / len(z) + _FLOOR * torch.eye(z.shape[1]).to(z)
     for step in range(1, steps + 1):
         sizes = labels.sum(0) + _FLOOR
@@ -68,6 +71,18 @@ def clusters(z: Tensor, labels: Tensor, steps: int = _EM_STEPS) -> tuple[Tensor,
         if step < steps:
             labels = floored_softmax(linear(z, slopes, bias))
     return slopes, bias
+
+
+def _clusters_by_column(z: Tensor, labels: Tensor, steps: int) -> tuple[Tensor, Tensor]:
+    """The same where a class stands out in its own column alone, at n·C a step and not n·C²."""
+    for _ in range(steps):
+        shares = labels.mean(0).clamp(_LEAST_SHARE, 1 - _LEAST_SHARE)
+        gaps = ((labels * z).mean(0) / (shares * (1 - shares))).clamp(min=0)
+        within = (1 - (shares * (1 - shares) * gaps.square()).mean()).clamp(min=_FLOOR)
+        slopes = gaps / within
+        bias = shares.log() - slopes * gaps * (0.5 - shares)
+        labels = floored_softmax(torch.addcmul(bias, z, slopes))
+    return slopes.diag(), bias
 
 
 def floored_softmax(logits: Tensor) -> Tensor:

@@ -22,11 +22,18 @@ def centred(scores: Tensor) -> Tensor:
 
 def spread(scores: Tensor) -> Tensor:
     """The root mean square of the centred scores."""
-    return centred(scores).square_().mean().sqrt().clamp(min=1e-12)
+    return standardised(scores)[1]
 
 
 def standard(scores: Tensor) -> Tensor:
-    return centred(scores).div_(spread(scores))
+    return standardised(scores)[0]
+
+
+def standardised(scores: Tensor) -> tuple[Tensor, Tensor]:
+    """The centred scores with a spread of 1, and the spread that they had."""
+    scores = centred(scores)
+    size = (torch.dot(scores.flatten(), scores.flatten()) / scores.numel()).sqrt().clamp(min=1e-12)
+    return scores.div_(size), size
 
 
 def directions(scores: Tensor) -> Tensor:

@@ -70,7 +70,8 @@ def selected(x: Tensor, rows: Tensor | slice) -> Tensor:
     """The given rows of each rank's `x`, all joined, on the device and without a gradient."""
     if x.is_sparse:
         x = x if isinstance(rows, slice) else x.index_select(0, rows)
-        return x if ranks.count() == 1 else torch.cat(ranks.values(x.cpu())).to(x.device)
+        x = x if ranks.count() == 1 else torch.cat(ranks.values(x.cpu())).to(x.device)
+        return x.coalesce()
     return ranks.gather(batches.resident(x[rows]) if isinstance(rows, slice) else _read(x, rows))
 
 

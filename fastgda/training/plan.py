@@ -21,13 +21,14 @@ class Cost(NamedTuple):
     per_edge: int  # bytes
     scores: int  # matrices of the logits' size
     backward: bool = True  # whether what autograd keeps of a forward pass comes on top
+    features: int = 0  # dense copies, which the judge makes to hide columns
 
 
 _COSTS = {
     **dict.fromkeys(("pretrain", "shot", "bnm"), Cost(2.5, 20, 0)),
-    "auto": Cost(1.8, 32, 7, backward=False),
-    "graphcta": Cost(5.5, 100, 10),
-    "gmmda": Cost(2.5, 32, 10),
+    "auto": Cost(1.8, 32, 7, backward=False, features=1),
+    "graphcta": Cost(5.5, 100, 10, features=1),
+    "gmmda": Cost(2.5, 32, 10, features=1),
     "soga": Cost(2.5, 70, 0),
     "gtrans": Cost(9, 90, 0),
 }
@@ -120,10 +121,10 @@ def needs(cost: Cost, scorer: Scorer, graphs: Sequence[Graph]) -> Needs:
     nodes, edges = (sum(sizes) / ranks.count() for sizes in zip(*map(_sizes, graphs), strict=True))
     narrow = cost.per_edge * scorer.uses_edges * edges + cost.scores * logits * nodes
     features = scorer.tiny.x[0].nbytes * (not is_mostly_zeros(graphs[0].x))
-    moved = features * (scorer.tiny.device != graphs[0].x.device)
+    copied = features * (cost.features + (scorer.tiny.device != graphs[0].x.device))
     longest = max(graph.num_nodes for graph in graphs) / ranks.count()
     return Needs(
-        whole=narrow + (per_node + moved) * nodes + per_edge * edges,
+        whole=narrow + (per_node + copied) * nodes + per_edge * edges,
         narrow=narrow,
         row=per_node + features,
         column=(1 + cost.backward) * longest * scorer.tiny.x.itemsize,

@@ -179,7 +179,7 @@ def last_row(text):
         ("today/nodes.csv", lambda t: t.replace("refunds", "x"), "no column is called 'refunds'"),
         ("today/nodes.csv", lambda t: t.replace("account_id", "x"), "set --id-column"),
         ("model/fastgda.json", lambda t: t[:50], "truncated"),
-        ("model/fastgda.json", lambda t: t.replace('version": 1', 'version": 2'), "upgrade"),
+        ("model/fastgda.json", lambda t: t.replace('version": 2', 'version": 3'), "upgrade"),
     ],
 )
 def test_a_bad_file_gives_one_line_and_loses_nothing(cli, file, change, cause):

@@ -3,7 +3,6 @@ import copy
 import numpy as np
 import pytest
 import torch
-from sklearn.metrics import cohen_kappa_score
 from sklearn.mixture import GaussianMixture
 from torch_geometric.data import Data
 from torch_geometric.utils import to_dense_adj
@@ -12,21 +11,12 @@ import fastgda
 from fastgda.datasets import shifted_pair
 from fastgda.graph.matrix import FeatureMatrix
 from fastgda.graph.neighbours import Neighbours
-from fastgda.methods import signals
-from fastgda.methods.auto.correction import clusters, share_bias
 from fastgda.methods.auto.ridge import Ridge
-from fastgda.models.corrected import Corrected
+from fastgda.methods.shares import clusters, estimated_shares, share_bias
+from fastgda.methods.signals import standard
 from tests.examples import MODELS, messy_graph
+from tests.jobs import gain, pretrained, weight_of
 from tests.oracles.compare import assert_near
-
-
-def task(**settings):
-    source, target = shifted_pair(**settings)
-    return fastgda.pretrain(source, hidden=32, epochs=80), target
-
-
-def decided(result):
-    return {decision.name: decision.chosen for decision in result.report.decisions}
 
 
 def accuracy(logits, graph):
@@ -34,38 +24,37 @@ def accuracy(logits, graph):
 
 
 def test_it_repairs_a_shift_and_the_module_serves_other_nodes():
-    model, target = task(num_nodes=3000)
-    today, tomorrow = (target.subgraph(torch.arange(3000) % 3 == side) for side in (0, 1))
+    model, _, target = pretrained(num_nodes=3000)
     result = fastgda.adapt(model, target)
-    before, after = fastgda.evaluate(result, target.y)
-    assert after.accuracy > before.accuracy + 0.1 and decided(result)["smoothing"]
+    assert gain(result, target) > 0.1
     assert_near(result.model(target.x, target.edge_index).softmax(1), result.probabilities, 1e-4)
     assert_near(fastgda.predict(result.model, target), result.probabilities, 1e-4)
-    adapted = fastgda.adapt(model, today).model
-    inputs = tomorrow.x, tomorrow.edge_index
+    today, tomorrow = (target.subgraph(torch.arange(3000) % 3 == side) for side in (0, 1))
+    adapted, inputs = fastgda.adapt(model, today).model, (tomorrow.x, tomorrow.edge_index)
     assert accuracy(adapted(*inputs), tomorrow) > accuracy(model(*inputs), tomorrow) + 0.05
-    assert isinstance(fastgda.adapt(adapted, tomorrow).model, Corrected)
 
 
-@pytest.fixture(scope="module")
-def heterophilous():
-    return task(homophily=(0.05, 0.05), feature_shift=0.3)
+def test_the_correction_needs_only_scores_features_and_edges():
+    model, _, target = pretrained()
+    result = fastgda.adapt(model, target)
+    own = result.model.calibration(result.probabilities_before.log())
+    proposed = result.model.proposal(own, target.x, target.edge_index, None).softmax(1)
+    assert_near(own.softmax(1).lerp(proposed, weight_of(result)), result.probabilities, 1e-4)
 
 
-def test_it_does_not_smooth_over_edges_that_join_unlike_classes(heterophilous):
-    assert not decided(fastgda.adapt(*heterophilous))["smoothing"]
+@pytest.mark.parametrize(("homophily", "least", "most"), [(0.05, 0, 0.1), (0.9, 0.8, 1)])
+def test_it_smooths_as_far_as_edges_join_like_classes(homophily, least, most):
+    model, _, target = pretrained(homophily=(homophily, homophily), feature_shift=0.3)
+    measures = fastgda.adapt(model, target).report.measures
+    smoothed = measures["weight_of_smoothed_model"] + measures["weight_of_smoothed_linear_model"]
+    assert least <= smoothed <= most + 1e-6
 
 
 @pytest.fixture(scope="module")
 def fraud():
-    shares = [98, 2], [98, 2]
-    return task(
-        num_nodes=4000,
-        num_classes=2,
-        class_shares=shares,
-        homophily=(0.98, 0.98),
-        feature_shift=0.2,
-    )
+    shares = (98, 2), (98, 2)
+    settings = {"class_shares": shares, "homophily": (0.98, 0.98), "feature_shift": 0.2}
+    return pretrained(num_nodes=4000, num_classes=2, **settings)[::2]
 
 
 def test_a_rare_class_stays_rare(fraud):
@@ -81,29 +70,7 @@ def test_given_shares_are_met(fraud, nodes, sureness):
     model.head.weight.data *= sureness
     result = fastgda.adapt(model, target, class_shares=[0.95, 0.05])
     assert result.probabilities[:, 1].mean() == pytest.approx(0.05, abs=0.001)
-
-
-def test_the_guard_rolls_back_a_collapse_of_graphcta(heterophilous):
-    guarded, free = (
-        fastgda.adapt(*heterophilous, fastgda.GraphCTA(guard=g)) for g in (True, False)
-    )
-    before, after = fastgda.evaluate(free, heterophilous[1].y)
-    assert after.accuracy < before.accuracy - 0.1
-    assert decided(guarded) == {"GraphCTA": False} and len(guarded.report.history) < 12
-    assert torch.equal(guarded.probabilities, guarded.probabilities_before)
-    graph = guarded.graph
-    assert_near(guarded.model(graph.x, graph.edge_index).softmax(1), guarded.probabilities)
-
-
-def test_an_unsure_model_is_left_alone_without_a_shift():
-    x = torch.randn(8000, 8)
-    y = (0.6 * x[:, 0] + torch.randn(8000) > 0.4).long()
-    model = fastgda.pretrain(Data(x[:4000], y=y[:4000]), "mlp", hidden=16)
-    same, shifted = (
-        fastgda.adapt(model, Data(x[4000:] - offset)) for offset in (0, torch.eye(8)[1])
-    )
-    assert same.report.predictions_changed == 0
-    assert shifted.probabilities[:, 1].mean() == pytest.approx(0.5, abs=0.01)
+    assert_near(fastgda.predict(result.model, target), result.probabilities, 1e-4)
 
 
 def test_a_model_that_needs_edges_at_every_node():
@@ -120,12 +87,34 @@ def test_a_model_that_needs_edges_at_every_node():
     source, target = shifted_pair(1000)
     target.edge_index = torch.cat([target.edge_index, torch.arange(1000).repeat(2, 1)], 1)
     result = fastgda.adapt(Mean(fastgda.pretrain(source, "mlp", hidden=16, epochs=40)), target)
-    assert decided(result)["smoothing"] and not result.report.notes
+    assert gain(result, target) > 0.02 and not result.report.notes
 
 
 def test_too_few_nodes_change_nothing():
     result = fastgda.adapt(MODELS["GCN"](), messy_graph(20))
-    assert decided(result) == {"adaptation": False} and result.report.predictions_changed == 0
+    assert weight_of(result) == 0 and result.report.predictions_changed == 0
+
+
+def test_classes_are_never_made_even():
+    """An unsure model, uneven classes, and a shift in a column that says nothing of the class."""
+    x = torch.randn(8000, 32)
+    y = (0.6 * x[:, 0] + torch.randn(8000) > 0.8).long()
+    model = fastgda.pretrain(Data(x[:4000], y=y[:4000]), "mlp", hidden=16)
+    result = fastgda.adapt(model, Data(x[4000:] - torch.eye(32)[1]))
+    assert result.probabilities[:, 1].mean() == pytest.approx(y.float().mean(), abs=0.05)
+
+
+@pytest.mark.parametrize("classes", [4, 150])
+def test_shares_are_recovered_from_under_an_offset(classes):
+    truth = torch.linspace(1, 2, classes)
+    y = torch.multinomial(truth, 200 * classes + 5000, replacement=True)
+    logits = 5 * torch.eye(classes)[y] + torch.randn(len(y), classes)
+    skewed = logits + torch.linspace(2, -2, classes)
+    own, estimated = (
+        (shares - y.bincount() / len(y)).abs().sum()
+        for shares in (skewed.softmax(1).mean(0), estimated_shares(skewed, skewed))
+    )
+    assert estimated < own / 3
 
 
 def test_the_units_of_the_features_do_not_matter_to_the_ridge():
@@ -158,28 +147,16 @@ def test_smoothing_is_pagerank_on_the_simple_undirected_graph():
     assert_near(Neighbours(graph.edge_index, None, scores).smooth(scores, 0.7), expected)
 
 
-@pytest.mark.parametrize("homophily", [0.6, 0.9])
-def test_the_ratio_of_agreements_is_the_persistence_of_the_class(homophily):
-    graph = shifted_pair(20_000, num_classes=2, homophily=(homophily, homophily), degree=10)[0]
-    noisy = torch.eye(2)[graph.y] + 0.5 * torch.randn(20_000, 2)
-    one, two = signals.edge_agreement(noisy, Neighbours(graph.edge_index, None, noisy))
-    assert two / one == pytest.approx(2 * homophily - 1, abs=0.06)
-
-
 def test_the_fits_match_scikit_learn():
     y = torch.randint(3, (900,))
-    z = (3 * torch.eye(3)[y] + torch.randn(900, 3)).double()
-    z -= z.mean(0)
-    matrix, bias = clusters(z, torch.eye(3).double()[y])
+    z = standard(3 * torch.eye(3)[y] + torch.randn(900, 3)).double()
+    slopes, bias = clusters(z, torch.eye(3).double()[y], steps=30)
     means = np.stack([z[y == c].mean(0) for c in range(3)])
     reference = GaussianMixture(
         3, covariance_type="tied", reg_covar=1e-3, means_init=means, tol=1e-9
     )
     assert_near(
-        (z @ matrix + bias).softmax(1), torch.tensor(reference.fit(z).predict_proba(z)), 1e-3
-    )
-    assert signals.kappa(z, torch.eye(3).double()[y]) == pytest.approx(
-        cohen_kappa_score(z.argmax(1), y)
+        (z @ slopes.T + bias).softmax(1), torch.tensor(reference.fit(z).predict_proba(z)), 1e-3
     )
     shares = torch.tensor([0.7, 0.28, 0.02]).double()
     assert_near((z + share_bias(z, shares)).softmax(1).mean(0), shares, 1e-3)

@@ -15,7 +15,7 @@ from fastgda.models.scorer import Output
 @pytest.fixture(scope="module")
 def task():
     source, target = fastgda.datasets.shifted_pair(1000)
-    return fastgda.pretrain(source, hidden=32, epochs=60), target
+    return fastgda.pretrain(source, "gcn", hidden=32, epochs=60), target
 
 
 @pytest.mark.parametrize("method", ["shot", "bnm", "soga", "gtrans"])

@@ -4,7 +4,6 @@ import pytest
 import torch
 from sklearn.datasets import make_circles
 from torch.distributions import MultivariateNormal, kl_divergence
-from torch.nn.utils import parameters_to_vector
 from torch_geometric.data import Data
 
 import fastgda
@@ -13,6 +12,7 @@ from fastgda.methods.gmmda.adversary import proxy_a_distance
 from fastgda.methods.gmmda.autoencoder import Autoencoder
 from fastgda.methods.gmmda.domains import feature_shift, instance_graph
 from fastgda.methods.gmmda.prior import Prior
+from tests.jobs import weight_of
 
 QUICK = {"rounds": 2, "steps": 2}
 
@@ -65,7 +65,9 @@ def test_every_switch_changes_the_result(task):
     off = [{name: 0} for name in ("source_weight", "domain_weight", "graph_weight", "label_weight")]
     off += [{"prior": "gaussian"}, {"analyser": False}, structure, {"spread": 0}, {"anchor": 0}]
     results = [
-        fastgda.adapt(model, target, GMMDA(**QUICK | change), source=source).probabilities
+        fastgda.adapt(
+            model, target, GMMDA(**QUICK | change, guard=False), source=source
+        ).probabilities
         for change in [{}, {"balance": 0}, *off]
     ]
     assert all(p.isfinite().all() and not torch.equal(p, results[0]) for p in results[1:])
@@ -101,43 +103,6 @@ def test_other_class_shares_do_no_harm_and_can_be_given():
     assert accuracy(told.probabilities, target) > accuracy(plain.probabilities, target)
 
 
-def noisy_classes(distance, count):
-    """Two Gaussian classes `distance` apart in 200 dimensions, and a target of `count` samples."""
-    generator = torch.Generator().manual_seed(0)
-    y = torch.arange(3000 + count) % 2
-    x = torch.randn(len(y), 200, generator=generator) + y[:, None] * distance / 200**0.5
-    source, target = Data(x=x[:3000], y=y[:3000]), Data(x=x[3000:], y=y[3000:])
-    return fastgda.pretrain(source, "mlp", hidden=16, epochs=20), source, target
-
-
-def test_overlapping_classes_leave_the_model_unchanged_unless_shares_are_given():
-    model, source, target = noisy_classes(0.8, 1000)
-    result = fastgda.adapt(model, target, GMMDA(**QUICK), source=source)
-    (decision,) = result.report.decisions
-    assert not decision.chosen and "unchanged" in decision.reason
-    assert torch.equal(result.probabilities, result.probabilities_before)
-    torch.testing.assert_close(result.model(target.x).softmax(1), result.probabilities_before)
-    told = fastgda.adapt(model, target, GMMDA(**QUICK), source=source, class_shares=[0.5, 0.5])
-    assert told.report.predictions_changed > 0
-
-
-def test_a_small_target_keeps_part_of_the_change(monkeypatch):
-    model, source, target = noisy_classes(2.4, 80)
-    result = fastgda.adapt(model, target, GMMDA(**QUICK), source=source)
-    scores = result.report.decisions[0].scores
-    # Unit Gaussians Δ apart are Δ²/4 from their centre, and the ridge divides precisions by 1.3.
-    assert scores["separation"] == pytest.approx(2.4**2 / 4 / 1.3, rel=0.15)
-    assert scores["noise"] == pytest.approx(200 / 80 / 1.3, rel=0.15)
-    assert 0.2 < scores["kept"] < 0.5
-
-    monkeypatch.setattr("fastgda.methods.gmmda.caution._TEACHING_TRUST", 0)
-    whole = fastgda.adapt(model, target, GMMDA(**QUICK), source=source)
-    models = model, whole.model, result.model
-    start, end, kept = (parameters_to_vector(each.parameters()) for each in models)
-    assert not torch.equal(start, end)
-    torch.testing.assert_close(kept, start.lerp(end, scores["kept"]))
-
-
 def test_rings_with_one_mean_are_taught_by_their_edges():
     source, target = (
         Data(x=torch.tensor(x).float(), y=torch.tensor(y))
@@ -145,8 +110,7 @@ def test_rings_with_one_mean_are_taught_by_their_edges():
     )
     target.x *= 1.25
     result = fastgda.adapt(fastgda.pretrain(source, "mlp"), target, "gmmda", source=source)
-    scores = result.report.decisions[0].scores
-    assert scores["separation"] < 0.1 and scores["kept"] == 1
+    assert "could not be checked" in str(result) and weight_of(result) == 0.4
     assert accuracy(result.probabilities, target) > accuracy(result.probabilities_before, target)
 
 

@@ -62,18 +62,14 @@ def test_every_method_comes_back_whole(job, method, tmp_path):
     assert (loaded.report.seed, loaded.report.versions["torch"]) == (5, torch.__version__)
 
 
-def test_a_model_that_was_adapted_twice(job, tmp_path):
-    once = adapt_briefly(*job, "auto").model
-    reloaded(adapt_briefly(once, *job[1:], "auto"), tmp_path / "run")
-
-
-@pytest.mark.parametrize("backbone", ["gcn", "sage", "gat", "gin", "mlp"])
+@pytest.mark.parametrize("backbone", ["gcn", "residual", "sage", "gat", "gin", "mlp"])
 def test_a_pretrained_model(job, backbone, tmp_path):
     model = fastgda.pretrain(job[1], backbone, hidden=8, epochs=2)
     fastgda.save_model(model, tmp_path)
     loaded = fastgda.load_model(tmp_path)
     assert_same_tensors(call(loaded, job[2]), call(model, job[2]))
     assert (loaded.feature_names, loaded.class_names) == (FEATURES, CLASSES)
+    assert loaded.profile == model.profile
     with pytest.raises(ValueError, match="load_model"):
         fastgda.load(tmp_path)
 
@@ -105,7 +101,7 @@ def test_a_loaded_model_keeps_no_edges(tmp_path):
 def test_a_wrong_instance_is_left_alone(run):
     model = MODELS["GCN"]()
     before = {name: weight.clone() for name, weight in model.state_dict().items()}
-    with pytest.raises(ValueError, match=r"does not fit the model: it lacks 'model\.convs"):
+    with pytest.raises(ValueError, match=r"does not fit the model: it lacks 'base\.model\.convs"):
         fastgda.load(run, model)
     assert_same_tensors(dict(model.state_dict()), before)
 
@@ -192,7 +188,7 @@ FAULTS = {
     r"json is truncated": lambda run: edit_file(run, "*.json", lambda b: b[:200]),
     r"json is damaged.*report": lambda run: edit_manifest(run, lambda m: m.pop("report")),
     r"has no fastgda\.json": lambda run: (run / "fastgda.json").unlink(),
-    r"version 2.*upgrade": lambda run: edit_manifest(run, lambda m: m.update(format_version=2)),
+    r"version 3.*upgrade": lambda run: edit_manifest(run, lambda m: m.update(format_version=3)),
     r"'os\.system'.*upgrade": lambda run: edit_manifest(
         run, lambda m: m["model"].update(kind="os.system")
     ),

@@ -1,8 +1,10 @@
 """Seeded jobs whose answers must not depend on how they are divided. They are in float64."""
 
+from dataclasses import replace
 from functools import partial
 
 import torch
+import torch.nn.functional as F
 from torch_geometric.data import Data
 
 import fastgda
@@ -18,12 +20,12 @@ BRIEF = GraphCTA(rounds=3, model_steps=2, edge_rate=0.2, guard=False, negatives=
 
 def pair(edges=True):
     graphs = fastgda.datasets.shifted_pair(
-        301, num_features=WIDTH, num_classes=CLASSES, separation=3
+        601, num_features=WIDTH, num_classes=CLASSES, separation=3
     )
     return [Data(g.x.double(), g.edge_index if edges else None, y=g.y) for g in graphs]
 
 
-def trained(method, edges=True, **options):
+def trained(method, edges=True, change=lambda target: target, **options):
     source, target = pair(edges)
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # as on a rank, so that the weights agree to the last bit
@@ -33,8 +35,24 @@ def trained(method, edges=True, **options):
     torch.set_num_threads(threads)
     if getattr(method, "needs_source", False):
         source.y[::3] = -1
-        options["source"] = source
-    return partial(fastgda.adapt, model.double(), target, method, **options)
+        options["source"] = change(source)
+    return partial(fastgda.adapt, model.double(), change(target), method, **options)
+
+
+def sparse(graph):
+    return graph.update({"x": graph.x.to_sparse()})
+
+
+def directed(graph):
+    edges = graph.edge_index[:, torch.arange(graph.num_edges) % 5 > 0]
+    return graph.update({"edge_index": edges, "edge_weight": 1 + edges[0].double() % 3})
+
+
+def with_odd_nodes(graph):
+    """Dormant ones in the first rank's share, and a wild one in the last's."""
+    x, y = F.pad(graph.x, (0, 0, 40, 0)), F.pad(graph.y, (40, 0))
+    x[300, 2] = 1e6
+    return Data(x, graph.edge_index + 40, y=y)
 
 
 def messy(model, method=BRIEF, sparse=False, **graph):
@@ -44,25 +62,22 @@ def messy(model, method=BRIEF, sparse=False, **graph):
     return partial(fastgda.adapt, module, data, method)
 
 
-def adapted_again():
-    first = trained("auto")(distributed=False)
-    return partial(fastgda.adapt, first.model, pair()[1], BRIEF_MODEL)
-
-
-BRIEF_MODEL = GraphCTA(rounds=2, edge_steps=0, guard=False)
 JOBS = {
     "auto": partial(trained, "auto"),
     "auto with shares": partial(trained, "auto", class_shares=[0.5, 0.3, 0.2]),
-    "auto, unsure and sparse": partial(messy, "GCN", "auto", sparse=True, density=0.05),
-    "auto, directed": partial(messy, "improved", "auto", directed=True, weighted=True),
+    "auto, sparse": partial(trained, "auto", change=sparse),
+    "auto, directed": partial(trained, "auto", change=directed),
+    "auto, odd nodes": partial(trained, "auto", change=with_odd_nodes),
+    "graphcta, judged": partial(trained, replace(BRIEF, guard=True, model_rate=0.02)),
+    "graphcta, odd nodes": partial(trained, BRIEF, change=with_odd_nodes),
     "graphcta": partial(trained, BRIEF),
     "graphcta, exact": partial(trained, GraphCTA.exact(rounds=1, edge_rate=0.2, guard=False)),
     "graphcta, weighted": partial(messy, "improved", weighted=True),
     "graphcta, directed": partial(messy, "GraphConv", weighted=True, directed=True),
     "graphcta, attention": partial(messy, "GAT"),
     "graphcta, other layers": partial(messy, "TransformerConv"),
-    "graphcta, an adapted model": adapted_again,
     "gmmda": partial(trained, GMMDA(rounds=2, steps=1, latent=6)),
+    "gmmda, odd nodes": partial(trained, GMMDA(rounds=1, steps=1), change=with_odd_nodes),
     "gmmda, vectors": partial(trained, GMMDA(rounds=2, steps=1), edges=False),
 }
 

@@ -137,9 +137,9 @@ def test_sums_and_samples_of_many_nodes():
 
 def test_the_default_estimates_from_a_sample_what_it_would_from_all(monkeypatch):
     source, target = fastgda.datasets.shifted_pair(8000)
-    model = fastgda.pretrain(source, epochs=30, hidden=16, learning_rate=0.02)
+    model = fastgda.pretrain(source, "gcn", epochs=30, hidden=16, learning_rate=0.02)
     whole = fastgda.adapt(model, target)
-    monkeypatch.setattr("fastgda.methods.auto.search._SAMPLED_NODES", 3000)
+    monkeypatch.setattr("fastgda.methods.signals._SAMPLED_NODES", 3000)
     sampled = fastgda.adapt(model, target)
     assert whole.report.predictions_changed > 400
     assert 0 < (sampled.predictions != whole.predictions).sum() < 80

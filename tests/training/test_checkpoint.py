@@ -73,7 +73,7 @@ def test_sigterm_saves_and_exits(job, tmp_path):
     assert stop.value.code == 143 and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
     (tmp_path / "notes.txt").touch()
     adapt_briefly(*job, "graphcta", checkpoint=tmp_path, callback=(rounds := []).append)
-    assert [each.number for each in rounds] == [2, 3]
+    assert [each.number for each in rounds] == [2, 3, 1, 2, 3]  # the rehearsal, then the real run
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
 
 
@@ -82,7 +82,10 @@ def test_a_crash_in_another_thread_resumes_from_the_last_save(job, tmp_path):
     with ThreadPoolExecutor() as pool, pytest.raises(ZeroDivisionError):
         pool.submit(call, callback=lambda each: 1 / (3 - each.number)).result()
     call(callback=(rounds := []).append)
-    assert [each.number for each in rounds] == [3]
+    assert [each[:2] for each in rounds] == [
+        ("graphcta rehearsal", 3),
+        *(("graphcta", n) for n in (1, 2, 3)),
+    ]
 
 
 def test_another_job_is_refused(job, tmp_path):

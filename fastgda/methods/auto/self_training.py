@@ -15,7 +15,7 @@ from fastgda.methods.shares import (
     floored_softmax,
     sample_bias,
 )
-from fastgda.methods.signals import sampled, spread, standard
+from fastgda.methods.signals import sampled, spread, standard, standardised
 from fastgda.models.adapted import Correction, log_probabilities
 from fastgda.scale import nodes, ranks
 from fastgda.training.state import State, copy_into
@@ -47,31 +47,34 @@ class SelfTraining:
         self.own = nodes.mapped(log_probabilities, own)
         self.smoothed, self.own_sample = neighbours.smooth(self.own, restart), sampled(self.own)
         self.logits = self.own.clone()  # of the pseudo-labels
-        self.shares = self.own_sample.exp().mean(0)
+        self.standard_own = standardised(self.own_sample), standardised(sampled(self.smoothed))
+        given = self.given_shares
+        self.shares = self.own_sample.exp().mean(0) if given is None else given.clone()
         self.weight = own.new_zeros(problem.graph.x.shape[1], own.shape[1])
         self.gains, self.bias = own.new_zeros(len(OPINIONS)), torch.zeros_like(self.shares)
 
     def step(self, index: int) -> dict[str, Tensor]:
         learned = self._learn()
         smoothed = self.neighbours.smooth(learned, self.restart)
-        samples = [self.own_sample, _padded(learned), sampled(self.smoothed), _padded(smoothed)]
+        (own, smoothed_own), pair = self.standard_own, (learned, smoothed)
+        first, second = (standardised(F.pad(sampled(each), (1, 0))) for each in pair)
+        opinions, spreads = zip(own, first, smoothed_own, second, strict=True)
+        weights = self.weights[index]
         if self.evidence is not None:
-            self.weights[index] = self.evidence.weigh([standard(each) for each in samples])
-            self.weights[index, 0] += 1e-6  # if nothing predicts the evidence, the model stands
-        gains = self.weights[index] / torch.stack([spread(each) for each in samples])
-        scores = torch.tensordot(gains, torch.stack(samples), 1)
-        scale = SHARPNESS / spread(scores)
-        self.gains.copy_(scale * gains)
-        given = self.given_shares
-        self.shares.copy_(
-            estimated_shares(self.own_sample, scores, self.shares) if given is None else given
-        )
-        self.bias.copy_(sample_bias(scale * scores, self.shares))
+            weights.copy_(self.evidence.weigh(list(opinions)))
+            weights[0] += 1e-6  # if nothing predicts the evidence, the model stands
+        scores = torch.zeros_like(opinions[0])
+        for weight, opinion in zip(weights, opinions, strict=True):
+            scores.addcmul_(opinion, weight)
+        self.gains.copy_(weights / torch.stack(spreads) * SHARPNESS / spread(scores))
         a, b, c, d = self.gains
-        torch.addcmul(self.bias, self.own, a, out=self.logits).addcmul_(self.smoothed, c)
+        torch.mul(self.own, a, out=self.logits).addcmul_(self.smoothed, c)
         self.logits[:, 1:].addcmul_(learned, b).addcmul_(smoothed, d)
-        changed = scores.mul_(scale).add_(self.bias).argmax(1) != self.own_sample.argmax(1)
-        return {"changed_answers": changed.float().mean()}
+        if self.given_shares is None:
+            self.shares.copy_(estimated_shares(self.own_sample, scores, self.shares))
+        self.bias.copy_(sample_bias(sampled(self.logits), self.shares))
+        changed = sampled(self.logits.add_(self.bias)).argmax(1) != self.own_sample.argmax(1)
+        return {"changed_answers": changed.to(scores).mean()}
 
     def state(self) -> State:
         names = "logits", "shares", "weight", "weights", "gains", "bias"
@@ -87,16 +90,17 @@ class SelfTraining:
         slopes = clusters(z, floored_softmax(scores))[0].T
         identity = torch.eye(len(slopes)).to(z)
         mix = (identity - 1 / len(slopes)) @ (identity + slopes / spread(linear(z, slopes.T)))
-        mix *= spread(self.own_sample) / spread(linear(scores, mix.T))
-        shift = sample_bias(linear(scores, mix.T), self.shares)
+        logits = linear(self.logits, mix.T)
+        scale = spread(self.own_sample) / spread(sampled(logits))
+        mix, shift = scale * mix, sample_bias(sampled(logits.mul_(scale)), self.shares)
         learned = self.ridge.predict(self.weight)
         extremes = ranks.gather(torch.stack([learned.amin(0), learned.amax(0)]))
         low, high = extremes.amin(0), extremes.amax(0)
-        correction = Correction(*self.weight.shape, self.restart).to(self.weight)
+        correction = Correction(len(self.weight), len(mix), self.restart).to(self.weight)
         values = {"weight": self.weight, "low": 2 * low - high, "high": 2 * high - low}
         values |= {"gains": self.gains, "mix": mix, "bias": self.bias @ mix + shift}
         copy_into(correction.state_dict(), values)
-        return correction, linear(self.logits, mix.T, shift)
+        return correction, logits.add_(shift)
 
     def _learn(self) -> Tensor:
         """The linear model's (n, C − 1) scores. Only differences matter, so the first is 0."""
@@ -107,7 +111,3 @@ class SelfTraining:
         del labels
         self.weight.copy_(weight - weight[:, :1])
         return self.ridge.predict(self.weight[:, 1:])
-
-
-def _padded(learned: Tensor) -> Tensor:
-    return F.pad(sampled(learned), (1, 0))

@@ -17,6 +17,7 @@ from fastgda.scale import batches, nodes
 
 _HIDDEN = 4  # one column in this many
 _COMPARED_ROWS = 256
+_READ_ROWS = 4096  # at a time
 
 
 class Estimate(NamedTuple):
@@ -34,7 +35,8 @@ class HiddenColumns:
     def __init__(self, problem: Problem) -> None:
         self._problem, self._x = problem, sampled(problem.graph.x)
         with batches.undivided():
-            self._moments = FeatureMatrix(self._x, problem.graph.is_thin).moments()
+            self._matrix = FeatureMatrix(self._x, problem.graph.is_thin)
+            self._moments = self._matrix.moments()
         # A hidden column is set to its usual value: 0 if it is mostly 0, and otherwise its mean.
         self._usual = self._moments.mean * (self._moments.used > len(self._x) / 2)
         # Every fourth in the order of use, so that the few commonest words are shared out fairly.
@@ -69,7 +71,7 @@ class HiddenColumns:
         with batches.undivided():
             x, own = (nodes.sample(each, _COMPARED_ROWS) for each in (self._x, own))
         # Without the columns that are 0 throughout, so that wide sparse rows fit as dense ones.
-        columns = (x.coalesce().indices()[1] if x.is_sparse else x.any(0).nonzero()).unique()
+        columns = (x.indices()[1] if x.is_sparse else x.any(0).nonzero()).unique()
         x = x.index_select(1, columns).to_dense() - self._usual[columns]
         x = F.normalize(x * self._moments.scale(len(self._x))[columns])
         x -= x.mean(0)
@@ -80,11 +82,16 @@ class HiddenColumns:
     @cached_property
     def reading(self) -> Tensor | None:
         """Standardised scores of the sampled nodes, or None if the model cannot give them."""
-        graph = self._problem.graph
-        with batches.undivided():
-            x = FeatureMatrix(self._x, graph.is_thin).overwritten(~self._is_hidden, self._usual)
-        logits = self._problem.scorer.logits_alone(x, graph.edge_weight is not None)
-        return None if logits is None else directions(centred(logits))
+        graph, parts = self._problem.graph, []
+        for rows in batches.slices(len(self._x), _READ_ROWS):
+            with batches.undivided():
+                part = self._matrix.batch(rows, self._matrix.dense_part[rows])
+                x = part.overwritten(~self._is_hidden, self._usual)
+            logits = self._problem.scorer.logits_alone(x, graph.edge_weight is not None)
+            if logits is None:
+                return None
+            parts.append(logits)
+        return directions(centred(torch.cat(parts)))
 
     def rehearsal(self) -> Problem:
         """The problem without the hidden columns."""
@@ -97,12 +104,13 @@ class HiddenColumns:
     def weigh(self, opinions: list[Tensor]) -> Tensor:
         """The weights, none negative, with which standardised scores best predict the reading."""
         assert self.reading is not None
-        flat = torch.stack([each.flatten() for each in (*opinions, self.reading)])
-        moments = (flat @ flat.T).cpu().double() / flat.shape[1]
+        flat = [each.flatten() for each in (*opinions, self.reading)]
+        products = torch.stack([torch.dot(a, b) for a in flat[:-1] for b in flat]).cpu().double()
+        moments = products.view(len(opinions), -1) / len(flat[0])
         # Least squares with the Gram matrix L·Lᵀ is least squares on Lᵀ.
-        root = torch.linalg.cholesky(moments[:-1, :-1] + 1e-3 * torch.eye(len(opinions)))
-        goal = torch.linalg.solve(root, moments[:-1, -1])
-        return torch.tensor(nnls(root.T.numpy(), goal.numpy())[0]).to(flat)
+        root = torch.linalg.cholesky(moments[:, :-1] + 1e-3 * torch.eye(len(opinions)))
+        goal = torch.linalg.solve(root, moments[:, -1])
+        return torch.tensor(nnls(root.T.numpy(), goal.numpy())[0]).to(self.reading)
 
     def reliability(self, own: Tensor, proposed: Tensor) -> Estimate:
         """The slope k in reading = k·(true class − shares) + noise, where two answers agree."""

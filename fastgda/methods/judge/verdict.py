@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -32,6 +33,12 @@ _EXACT_PASSES = 70
 _NOT_FINITE = "Its scores were not finite."
 
 
+class Finding(NamedTuple):
+    weight: float
+    reason: str
+    scores: dict[str, float]
+
+
 @dataclass(frozen=True)
 class Judge:
     """Runs a method twice: without some columns to see what it is worth, and then in earnest.
@@ -39,7 +46,7 @@ class Judge:
     Attributes:
         name: What the report calls the proposal.
         limit: The most weight that it may get, if that is less than usual.
-        unchecked: Its weight where hidden columns cannot check it.
+        unchecked: Its weight where hidden columns cannot check it, or take no side.
         calibration: Of the model's logits; by default the profile's, if there is one.
     """
 
@@ -83,7 +90,7 @@ class Judge:
             scores = {"temperature": temperature, "largest_bias": max(map(abs, bias))}
             decisions.append(Decision("calibration", True, reason, scores))
         if problem.class_shares is not None:
-            affine.bias += share_bias(affine(logits), problem.class_shares, _EXACT_PASSES)
+            affine.bias.add_(share_bias(affine(logits), problem.class_shares, _EXACT_PASSES))
             reason = "The mean probabilities were set to the shares given."
             decisions.append(Decision("class shares", True, reason))
         return model, decisions
@@ -91,56 +98,67 @@ class Judge:
     def _weigh(self, problem: Problem, run: Run, propose: Propose, model: Adapted) -> Decision:
         evidence = HiddenColumns(problem)
         columns = _agreed(evidence.independent_columns())
-        trust = min(max(columns / _FEW_COLUMNS - 1, 0), 1)
-        scores, earned = {"independent_columns": columns}, 0.0
-        if not trust:
-            reason = "The features have too few independent columns to hide some and check it."
+        trust = min(columns / _FEW_COLUMNS - 1, 1)
+        if trust <= 0:
+            found = self._unchecked("The features have too few independent columns")
         elif evidence.reading is None:
-            trust, reason = 0, "The model cannot score a node alone, so nothing can check it."
+            found = self._unchecked("The model cannot score a node alone")
         else:
-            earned, reason, figures = _rehearse(evidence, run, propose, model)
-            # The more hidden columns repeat the others, the less their word is worth.
-            scores |= figures | {"redundancy": (redundancy := evidence.redundancy())}
-            earned = min(earned, (1 - redundancy) * _MOST_WEIGHT + redundancy * self.unchecked)
-        weight = _agreed(round(min(trust * earned + (1 - trust) * self.unchecked, self.limit), 1))
-        if weight:
-            reason += f" It has {weight:.0%} of the weight, and the model the rest."
-        return Decision(self.name, weight > 0, reason, scores | {"weight": weight})
+            found = self._rehearse(evidence, run, propose, model)
+        weight = self.unchecked + max(trust, 0) * (found.weight - self.unchecked)
+        weight = _agreed(round(min(weight, self.limit), 1))
+        said = f" It has {weight:.0%} of the weight, and the model the rest." if weight else ""
+        scores = {"weight": weight, "independent_columns": columns} | found.scores
+        return Decision(self.name, weight > 0, found.reason + said, scores)
 
+    def _rehearse(
+        self, evidence: HiddenColumns, run: Run, propose: Propose, model: Adapted
+    ) -> Finding:
+        problem = evidence.rehearsal()
+        own = model.calibration(problem.before.logits)
+        if not are_finite(own):
+            return self._unchecked("The model cannot do without some columns")
+        state = problem.scorer.state() if isinstance(problem.scorer, Network) else {}
+        start = snapshot(state)
+        with run.rehearsing():
+            proposed = propose(problem, own, evidence).after.logits
+        copy_into(state, start)
+        if not are_finite(proposed):
+            return Finding(0.0, _NOT_FINITE, {})
+        return self._compare(evidence, sampled(own), sampled(proposed), problem.class_shares)
 
-def _rehearse(
-    evidence: HiddenColumns, run: Run, propose: Propose, model: Adapted
-) -> tuple[float, str, dict[str, float]]:
-    """The weight that the proposal earns without the hidden columns, the reason, and figures."""
-    problem = evidence.rehearsal()
-    own = model.calibration(problem.before.logits)
-    if not are_finite(own):
-        return 0.0, "The model cannot do without some columns, so nothing can check it.", {}
-    state = problem.scorer.state() if isinstance(problem.scorer, Network) else {}
-    start = snapshot(state)
-    with run.rehearsing():
-        proposed = propose(problem, own, evidence).after.logits
-    copy_into(state, start)
-    if not are_finite(proposed):
-        return 0.0, _NOT_FINITE, {}
+    def _compare(
+        self, evidence: HiddenColumns, own: Tensor, proposed: Tensor, shares: Tensor | None
+    ) -> Finding:
+        answers = own.argmax(1), proposed.argmax(1)
+        slope = evidence.reliability(*answers)
+        if slope.value <= _ERRORS * slope.error:
+            cause = "Hidden feature columns say too little of the class"
+            return self._unchecked(cause, reliability=slope.value)
+        shares = estimated_shares(own, proposed) if shares is None else shares
+        lead, error = evidence.advantage(*answers, slope.value, shares)
+        redundancy, is_clear = evidence.redundancy(), abs(lead) > _ERRORS * error
+        weight = min(
+            TIED_WEIGHT + lead - _ERRORS * error,
+            # The fainter the class is in the reading, the more other likenesses distort it.
+            _PER_SIGNAL * slope.value**2,
+            # The more the hidden columns repeat the others, the less they are a second opinion.
+            (1 - redundancy) * _MOST_WEIGHT + redundancy * self.unchecked,
+        )
+        side = f"side with {'it' if lead > 0 else 'the model'}" if is_clear else "take no side"
+        return Finding(
+            max(weight, 0 if is_clear and lead < 0 else self.unchecked),
+            f"Where it and the model disagree, feature columns that were hidden from both {side}.",
+            {
+                "reliability": slope.value,
+                "advantage": lead,
+                "error": error,
+                "redundancy": redundancy,
+            },
+        )
 
-    own, proposed, shares = sampled(own), sampled(proposed), problem.class_shares
-    answers = own.argmax(1), proposed.argmax(1)
-    slope = evidence.reliability(*answers)
-    if slope.value <= _ERRORS * slope.error:
-        reason = "Hidden feature columns say too little of the class to check it."
-        return 0.0, reason, {"reliability": slope.value}
-    shares = estimated_shares(own, proposed) if shares is None else shares
-    lead = evidence.advantage(*answers, slope.value, shares)
-    # The fainter the class is in the reading, the more any other likeness of columns distorts it.
-    earned = min(
-        max(TIED_WEIGHT + lead.value - _ERRORS * lead.error, 0), _PER_SIGNAL * slope.value**2
-    )
-    side = "it" if lead.value > 0 else "the model"
-    how = f"side with {side}" if abs(lead.value) > _ERRORS * lead.error else "take no clear side"
-    reason = f"Where it and the model disagree, feature columns that were hidden from both {how}."
-    figures = {"reliability": slope.value, "advantage": lead.value, "standard_error": lead.error}
-    return earned, reason, figures
+    def _unchecked(self, cause: str, **scores: float) -> Finding:
+        return Finding(self.unchecked, f"{cause}, so it could not be checked.", scores)
 
 
 @torch.no_grad()
