@@ -52,7 +52,7 @@ def completed_schema(schema: Schema, graph: Schema, classes: int) -> Schema:
 def resolved_profile(given: Profile | None, model: nn.Module, method: Method) -> Profile | None:
     """The one given, or else the model's own, for a method that can use one."""
     if given is not None and not isinstance(given, Profile):
-        raise TypeError(f"profile must come from fastgda.profile, not be a {type(given).__name__}")
+        raise TypeError(f"profile must be what fastgda.profile gives, not a {type(given).__name__}")
     if given is not None and not method.is_judged:
         raise ValueError(f"{method.name} runs without the judge here, so it cannot use a profile")
     return (given or Profile.of(model)) if method.is_judged else None

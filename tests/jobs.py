@@ -21,7 +21,7 @@ CLASSES = ["fraud", "mule", "ok"]
 def named_pair(nodes=300):
     """A source and a target with string ids and named columns and classes."""
     pair = fastgda.datasets.shifted_pair(
-        nodes, num_features=len(FEATURES), num_classes=3, separation=3, feature_shift=0.6
+        nodes, num_features=len(FEATURES), num_classes=3, separation=3, homophily=(0.95, 0.95)
     )
     for graph in pair:
         graph.node_ids = pa.array([f"{7 * i % nodes:05d}" for i in range(nodes)])

@@ -55,7 +55,7 @@ def test_columns_without_names_match_by_position(job):
     ("changes", "cause"),
     [
         ({"feature_names": ["years", *FEATURES[1:]]}, "one feature for each of 'age'"),
-        ({"feature_names": FEATURES[1:]}, "5 feature_names for 6 columns"),
+        ({"feature_names": FEATURES[1:]}, "23 feature_names for 24 columns"),
         ({"node_ids": ["a"]}, "1 node_ids for 300 nodes"),
         ({"node_ids": ["a", 1] * 150}, "all integers or all strings"),
     ],

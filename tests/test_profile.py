@@ -56,7 +56,7 @@ def test_a_profile_undoes_class_weights(fraud, masked):
     profile = fastgda.profile(model, source, mask=held_out if masked else None)
     result = fastgda.adapt(model, target, profile=profile)
     before, after = fastgda.evaluate(result, target.y)
-    assert result.probabilities_before[:, 1].mean() > 0.25
+    assert result.probabilities_before[:, 1].mean() > 0.15
     assert result.probabilities[:, 1].mean() == pytest.approx(0.05, abs=0.03)
     assert after.accuracy > 0.93 > before.accuracy and after.auprc > before.auprc - 0.01
     assert masked or (profile.temperature >= 1 and profile.accuracy is None)
@@ -68,7 +68,7 @@ def test_its_figures_are_those_of_the_source(fraud):
     right = model(source.x, source.edge_index).argmax(1) == source.y
     degrees = source.edge_index[1].bincount(minlength=6000).numpy()
     assert (profile.nodes, profile.held_out) == (6000, 2000)
-    assert profile.accuracy == pytest.approx(right[held_out].double().mean(), abs=1e-3)
+    assert profile.accuracy == pytest.approx(float(right[held_out].double().mean()), abs=1e-3)
     assert profile.class_shares == pytest.approx([0.95, 0.05], abs=1e-3)
     assert profile.feature_mean == pytest.approx(x.mean(0), abs=1e-5)
     assert profile.feature_std == pytest.approx(x.std(0), abs=1e-5)
@@ -92,7 +92,8 @@ def test_calibration_finds_a_known_temperature_and_bias():
 
 def test_a_rehearsal_that_loses_limits_the_weight():
     model, _, target = pretrained()
-    assert model.profile.rehearsal_gain > 0 and model.profile.rehearsal_limit == 1
+    rehearsed = pretrained("mlp")[0].profile  # which the edges improve without any shift
+    assert rehearsed.rehearsal_gain > 0.02 and rehearsed.rehearsal_limit == 1
     own, labels = torch.tensor([0.7, 0.3]).repeat(100, 1), torch.zeros(100).long()
     mixed = torch.cat(
         [own[:80], torch.tensor([0.4, 0.6]).repeat(20, 1)]

@@ -60,12 +60,13 @@ def check(command, draws):
     flushes, fsync = [], os.fsync
     os.fsync = flushes.append
     assert run(command) == 0
-    expected, os.fsync = take_outputs(), fsync
-    for _ in range(2):  # the first fork may compile kernels
-        started = time.perf_counter()
-        was_killed(command)
-        seconds, kills = time.perf_counter() - started, 0
-        assert take_outputs() == expected
+    _, os.fsync = take_outputs(), fsync
+    # A fork runs the serial builds of the kernels, which round differently, and may compile them.
+    was_killed(command)
+    expected, started = take_outputs(), time.perf_counter()
+    was_killed(command)
+    seconds, kills = time.perf_counter() - started, 0
+    assert take_outputs() == expected
 
     while kills < KILLS:
         while not is_done():

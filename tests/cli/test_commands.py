@@ -123,7 +123,7 @@ def test_a_toml_file_gives_options_and_flags_win(cli):
         negatives = "none"
         exact_search = true
     """)
-    assert cli(f"pretrain {JUNE} --config job.toml --json")["config"]["num_features"] == 5
+    assert cli(f"pretrain {JUNE} --config job.toml --json")["config"]["num_features"] == 23
     run = cli(f"adapt trained {TODAY} --config job.toml --out run --seed 9 --set rounds=1 --json")
     assert (run["method"], run["seed"], run["report"]) == ("graphcta", 9, "page.html")
     assert [run["settings"][key] for key in ("rounds", "negatives", "exact_search")] == [
@@ -153,7 +153,7 @@ def test_a_users_own_model(cli, name):
 
     Path("code").mkdir()
     Path("code/own_net.py").write_text("from torch_geometric.nn import GraphSAGE as Net")
-    sizes = {"in_channels": 6, "hidden_channels": 8, "num_layers": 2, "out_channels": 3}
+    sizes = {"in_channels": 24, "hidden_channels": 8, "num_layers": 2, "out_channels": 3}
     torch.save((model := GraphSAGE(**sizes)).state_dict(), "weights.pt")
     own = f"--model-class {name} " + " ".join(f"--model-arg {k}={v}" for k, v in sizes.items())
     cli(f"adapt weights.pt {TODAY} --out run {own} --class-names {','.join(CLASSES)}")
@@ -174,8 +174,8 @@ def last_row(text):
     [
         ("today/edges.csv", lambda t: t + "00001,1\n", "column 'target': no node has the id '1'"),
         ("today/nodes.csv", lambda t: t + last_row(t), "data row 301, column 'account_id'"),
-        ("today/nodes.csv", lambda t: t + "a,1,,3,4,5,6,ok\n", "row 301, column 'balance'"),
-        ("today/nodes.csv", lambda t: t + "a,old,2,3,4,5,6,ok\n", "row 301, column 'age': 'old'"),
+        ("today/nodes.csv", lambda t: t + f"a,1,{',3' * 22},ok\n", "row 301, column 'balance'"),
+        ("today/nodes.csv", lambda t: t + f"a,old{',2' * 23},ok\n", "row 301, column 'age': 'old'"),
         ("today/nodes.csv", lambda t: t.replace("refunds", "x"), "no column is called 'refunds'"),
         ("today/nodes.csv", lambda t: t.replace("account_id", "x"), "set --id-column"),
         ("model/fastgda.json", lambda t: t[:50], "truncated"),

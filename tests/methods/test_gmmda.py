@@ -36,7 +36,7 @@ def task(request):
 def test_it_gains_and_keeps_the_contracts(task):
     model, source, target = task
     weights, state = copy.deepcopy(model.state_dict()), torch.get_rng_state()
-    result = fastgda.adapt(model, target, "gmmda", source=source)
+    result = fastgda.adapt(model, target, GMMDA(guard=False), source=source)
     assert (
         accuracy(result.probabilities, target)
         > accuracy(result.probabilities_before, target) + 0.03
@@ -48,7 +48,7 @@ def test_it_gains_and_keeps_the_contracts(task):
     assert 0 < result.report.measures["proxy_a_distance_after"] <= 2
 
     unlabelled = Data(x=target.x, edge_index=target.edge_index)
-    again = fastgda.adapt(model, unlabelled, "gmmda", source=source)
+    again = fastgda.adapt(model, unlabelled, GMMDA(guard=False), source=source)
     assert torch.equal(again.probabilities, result.probabilities)
 
 

@@ -17,10 +17,11 @@ from fastgda.graph.checks import as_graph
 from fastgda.graph.matrix import FeatureMatrix
 from fastgda.methods.base import Method, Outcome, Problem, scored
 from fastgda.methods.judge import HiddenColumns, Judge
+from fastgda.methods.judge.verdict import Finding
 from fastgda.models.predictor import Predictor
 from fastgda.models.scorer import Output, Scorer
 from tests.examples import MODELS, call
-from tests.jobs import assert_same_result, fitted, gain, pretrained, weight_of
+from tests.jobs import assert_same_result, fitted, gain, pretrained, trained_job, weight_of
 from tests.oracles.compare import assert_near
 
 JUDGED = ["auto", "graphcta", "gmmda"]
@@ -47,11 +48,12 @@ def test_a_gain_is_taken_and_the_models_own_probabilities_stay_in(method):
 
 @pytest.mark.parametrize("method", JUDGED)
 def test_an_adapted_model_starts_again_from_its_base(method):
-    model, source, target = pretrained(num_nodes=600)
-    last_night = adapt(model, source, target.subgraph(torch.arange(500)), method).model
+    model, source, target = trained_job()
+    last_night = fastgda.adapt(model, target, "gmmda", source=source).model
     assert last_night.proposal is not None
     chained, fresh = (adapt(each, source, target, method) for each in (last_night, model))
     assert_same_result(chained, fresh)
+    assert_same_result(adapt(chained.model, source, target, method), fresh)
 
 
 def test_a_collapse_of_graphcta_is_refused():
@@ -59,7 +61,7 @@ def test_a_collapse_of_graphcta_is_refused():
     bare = fastgda.adapt(model, target, GraphCTA(guard=False))
     assert gain(bare, target) < -0.1
     judged = fastgda.adapt(model, target, "graphcta")
-    assert weight_of(judged) == 0 and abs(gain(judged, target)) < 0.01
+    assert weight_of(judged) == 0 and judged.model.proposal is None and gain(judged, target) >= 0
     assert judged.report.edges_added == judged.report.edges_removed == 0
     assert {each.stage for each in judged.report.history} == {"graphcta rehearsal"}
 
@@ -127,7 +129,7 @@ def test_the_advantage_is_what_the_labels_would_show(right):
     slope = evidence.reliability(own, proposed).value
     found = evidence.advantage(own, proposed, slope, torch.full((5,), 0.2))
     expected = ((proposed == y).float() - (own == y).float())[own != proposed].mean()
-    assert found.value == pytest.approx(expected, abs=3 * found.error) and found.error < 0.04
+    assert found.value == pytest.approx(float(expected), abs=3 * found.error) and found.error < 0.04
 
 
 def test_the_weights_and_the_redundancy_match_scikit_learn():
@@ -186,8 +188,9 @@ def test_a_shift_in_a_third_of_the_graph_does_no_harm(offset):
 
 @pytest.mark.parametrize("method", ["auto", GraphCTA(rounds=4)], ids=["auto", "graphcta"])
 @pytest.mark.parametrize("name", ["writes to its input", "takes Data", "probabilities", "float64"])
-def test_the_mixture_runs_and_is_saved_with_any_model(name, method, tmp_path):
-    source, target = shifted_pair(1500, num_features=20, num_classes=3, separation=3)
+def test_the_mixture_runs_and_is_saved_with_any_model(name, method, tmp_path, monkeypatch):
+    monkeypatch.setattr(Judge, "_compare", lambda *_: Finding(0.6, "", {}))
+    source, target = shifted_pair(600, num_features=20, num_classes=3)
     wrapped = Predictor(MODELS[name](), gives_probabilities=name == "probabilities")
     fitted(wrapped, source)
     x = target.x.clone()

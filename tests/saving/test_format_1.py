@@ -11,6 +11,7 @@ import pytest
 import torch
 
 import fastgda
+from fastgda.models.backbones import Backbone
 from fastgda.models.corrected import Corrected
 from tests.examples import call
 
@@ -41,6 +42,15 @@ def test_the_other_backbones(backbone, logit):
     assert call(fastgda.load_model(FOLDER / backbone), graph)[0, 0].item() == pytest.approx(
         logit, abs=1e-4
     )
+
+
+def test_its_model_is_adapted_afresh_and_saved_again(tmp_path):
+    result = fastgda.load(FOLDER / "run")
+    again = fastgda.adapt(result.model, result.graph)
+    assert [type(part) for part in again.model.children()] == [Backbone]
+    result.save(tmp_path / "run")
+    saved = fastgda.load(tmp_path / "run")
+    torch.testing.assert_close(call(saved.model, saved.graph).softmax(1), result.probabilities)
 
 
 def test_an_adapted_model_that_was_pickled_without_its_smoothing_layer():

@@ -82,7 +82,7 @@ def test_a_job_that_cannot_be_shared_runs_on_each_rank_and_says_why(two):
 
 
 def test_a_bad_value_in_one_share_is_named_on_every_rank(two):
-    assert all("node 300, column 3" in found["refusal"] for found in two)
+    assert all("node 600, column 3" in found["refusal"] for found in two)
 
 
 def test_an_error_on_one_rank_ends_the_job_on_both_and_the_next_one_runs(two):

@@ -1,5 +1,6 @@
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -99,10 +100,11 @@ def test_another_job_is_refused(job, tmp_path):
     for cause, change in [
         ("data", {"graph": Data(nudged, target.edge_index)}),
         ("data", {"graph": Data(target.x, target.edge_index[:, 1:])}),
-        ("model", {"model": fastgda.pretrain(source, hidden=16, epochs=1)}),
+        ("model", {"model": fastgda.pretrain(source, epochs=1), "profile": model.profile}),
         ("settings", {"method": fastgda.GraphCTA(momentum=0.5)}),
         ("settings", {"method": "auto"}),
         ("settings", {"embedding": "layers.0"}),
+        ("settings", {"profile": replace(model.profile, temperature=2.0)}),
         ("seed", {"seed": 1}),
     ]:
         with pytest.raises(ValueError, match=f"differs in its {cause};"):

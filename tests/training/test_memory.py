@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -46,6 +47,7 @@ def test_a_job_that_fits_runs_and_one_far_too_large_does_not(name, kind):
 def test_a_short_budget_chooses_batches_and_they_keep_within_it(name):
     source, target = fastgda.datasets.shifted_pair(40_000, num_features=WIDTH, num_classes=CLASSES)
     model, method = Backbone("gcn", WIDTH, CLASSES, 256), METHODS[name](rounds=1)
+    method = replace(method, steps=1) if name == "gmmda" else method
     plans, given = [], {"source": source} if method.needs_source else {}
 
     def peak(limit):
