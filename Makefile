@@ -40,7 +40,9 @@ bench: .venv/.dev $(PEERS)/.ready
 	$(BIN)/python -m benchmarks.footprint start elliptic
 
 accuracy: .venv/.dev
-	$(BIN)/python -m benchmarks.accuracy graphcta auto report baselines
+	$(BIN)/python -m benchmarks.field
+	$(BIN)/python -m benchmarks.accuracy citation twitch airport --seeds 2
+	$(BIN)/python -m benchmarks.accuracy graphcta baselines
 
 # It writes about 70 GB of graphs to build/graphs.
 scaling: .venv/.dev

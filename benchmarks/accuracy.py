@@ -1,15 +1,17 @@
 """Print the accuracy tables as Markdown: python -m benchmarks.accuracy TABLE [TABLE ...]."""
 
 import argparse
+from functools import partial
 
 import torch
 
 from benchmarks.markdown import header, line
-from benchmarks.runs import AIRPORT, CITATION, SUITE, TWITCH, score
+from benchmarks.runs import AIRPORT, CITATION, TWITCH, score
 from fastgda import GraphCTA
 
-ACCURACY, MACRO_F1, AUC, AUPRC = range(4)
+ACCURACY, MACRO_F1 = 0, 1
 BEFORE, AFTER = 0, 1
+UNGUARDED = GraphCTA(guard=False)
 ABLATED = ["A→D", "C→D", "C→A"]
 
 # Zhang et al., WWW 2024, Tables 3 and 6 to 8, in the order of the task lists.
@@ -52,66 +54,55 @@ def mean(task, method, kind, seeds):
 
 def graphcta_citation(seeds):
     table = Table("Citation", CITATION, seeds)
-    table.run("Source model", "graphcta", when=BEFORE)
-    table.run("GraphCTA", "graphcta")
-    table.run("Weak source model", "graphcta", "weak", BEFORE)
-    table.run("GraphCTA from it", "graphcta", "weak")
+    table.run("Source model", UNGUARDED, when=BEFORE)
+    table.run("GraphCTA", UNGUARDED)
+    table.run("Weak source model", UNGUARDED, "weak", BEFORE)
+    table.run("GraphCTA from it", UNGUARDED, "weak")
     table.given("GraphCTA, paper", PAPER["citation"])
 
 
 def graphcta_twitch(seeds):
     table = Table("Twitch", TWITCH, seeds)
-    table.run("Source model", "graphcta", when=BEFORE)
-    table.run("GraphCTA", "graphcta")
-    table.run("GraphCTA without the guard", GraphCTA(guard=False))
+    table.run("Source model", UNGUARDED, when=BEFORE)
+    table.run("GraphCTA", UNGUARDED)
     table.given("GraphCTA, paper", PAPER["twitch"])
 
 
 def ablation(seeds):
     table = Table("Ablation", ABLATED, seeds)
     for label, method, when in [
-        ("source model", "graphcta", BEFORE),
-        ("model steps only", GraphCTA(feature_steps=0, edge_steps=0), AFTER),
-        ("graph steps only", GraphCTA(model_steps=0), AFTER),
+        ("source model", UNGUARDED, BEFORE),
+        ("model steps only", GraphCTA(feature_steps=0, edge_steps=0, guard=False), AFTER),
+        ("graph steps only", GraphCTA(model_steps=0, guard=False), AFTER),
     ]:
         table.run(label.capitalize(), method, when=when)
         table.given(f"{label.capitalize()}, paper", PAPER[label])
-    table.run("Both", "graphcta")
+    table.run("Both", UNGUARDED)
     table.given("Both, paper", PAPER["gcn"])
 
 
 def backbones(seeds):
     table = Table("Backbone", ABLATED, seeds)
     for kind in "gcn", "sage", "gat", "gin":
-        table.run(f"{kind}, source model", "graphcta", kind, BEFORE)
-        table.run(f"{kind}, GraphCTA", "graphcta", kind)
+        table.run(f"{kind}, source model", UNGUARDED, kind, BEFORE)
+        table.run(f"{kind}, GraphCTA", UNGUARDED, kind)
         table.given(f"{kind}, paper", PAPER[kind])
-        table.run(f"{kind}, default method", "auto", kind)
 
 
 def exact(seeds):
     table = Table("Shortcuts", ABLATED, seeds)
-    table.run("`GraphCTA()`", "graphcta")
-    table.run("`GraphCTA.exact()`", GraphCTA.exact())
+    table.run("With them", UNGUARDED)
+    table.run("`GraphCTA.exact()`", GraphCTA.exact(guard=False))
 
 
-def auto(seeds):
-    for title, tasks in ("Citation", CITATION), ("Twitch", TWITCH), ("Airport", AIRPORT):
-        table = Table(title, tasks, seeds)
-        for name, kind in ("`pretrain`", "gcn"), ("PyG's GCN", "stock"):
-            for metric in (ACCURACY, MACRO_F1) if title == "Twitch" else (ACCURACY,):
-                label = f"{name}, macro-F1" if metric == MACRO_F1 else name
-                table.run(label, "auto", kind, BEFORE, metric)
-                table.run("adapted", "auto", kind, AFTER, metric)
-
-
-def robustness(half, seeds):
-    header(f"Suite, {half} half", "`pretrain`", "adapted", "PyG's GCN", "adapted")
-    for task in (task for task in SUITE if task.startswith(half)):
-        scores = torch.cat([mean(task, "auto", kind, seeds) for kind in ("gcn", "stock")])
-        rare = {", AUPRC": AUPRC, ", macro-F1": MACRO_F1} if "rare" in task else {}
-        for suffix, metric in ({"": ACCURACY} | rare).items():
-            line(task.split("/", 1)[1] + suffix, *(f"{value:.1f}" for value in scores[:, metric]))
+def judged(title, tasks, seeds):
+    table = Table(title, tasks, seeds)
+    table.run("`pretrain`", "auto", "auto", BEFORE)
+    for method in ["auto", "graphcta", "gmmda"] if title == "Citation" else ["auto"]:
+        table.run(f'`"{method}"`', method, "auto")
+    if title == "Twitch":
+        table.run("`pretrain`, macro-F1", "auto", "auto", BEFORE, MACRO_F1)
+        table.run('`"auto"`, macro-F1', "auto", "auto", AFTER, MACRO_F1)
 
 
 def baselines(seeds):
@@ -124,9 +115,9 @@ def baselines(seeds):
 TABLES = {
     "graphcta": [graphcta_citation, graphcta_twitch, ablation, backbones],
     "exact": [exact],
-    "auto": [auto],
-    "design": [lambda seeds: robustness("design", seeds)],
-    "report": [lambda seeds: robustness("report", seeds)],
+    "citation": [partial(judged, "Citation", CITATION)],
+    "twitch": [partial(judged, "Twitch", TWITCH)],
+    "airport": [partial(judged, "Airport", AIRPORT)],
     "baselines": [baselines],
 }
 

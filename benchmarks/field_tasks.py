@@ -27,7 +27,7 @@ _PAIRED = {
     "musdac_acm_a": ["musdac_acm_b"],
     "musdac_acm_b": ["musdac_acm_a"],
 }
-# No rule or constant of the judge or the default method was chosen on these graphs.
+# These graphs were first run after the judge and the default method had their rules and constants.
 LEFT_OUT = ("citeseer", "coauthor_cs", "reddit", "credit", "pubmed")
 
 

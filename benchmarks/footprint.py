@@ -14,7 +14,7 @@ root = os.environ.get("FASTGDA_DATA", "data")
 """
 ELLIPTIC = """
 graph = fastgda.datasets.elliptic(sys.argv[1], root, generated_features=True)
-model = fastgda.pretrain(graph.subgraph(torch.arange(20_000)), epochs=20)
+model = fastgda.pretrain(graph.subgraph(torch.arange(20_000)), "gcn", epochs=20)
 method = fastgda.GraphCTA(guard=False) if sys.argv[2] == "graphcta" else sys.argv[2]
 result = fastgda.adapt(model, graph, method)
 peak = result.report.peak_memory / 2**30

@@ -1,10 +1,11 @@
-"""Print GMM-DA's accuracy tables as Markdown: python -m benchmarks.gmmda_accuracy TABLE.
+"""Print unguarded GMM-DA's tables as Markdown: python -m benchmarks.gmmda_accuracy TABLE.
 
 Office-31 is read unpacked from $OFFICE31, or else from office31 in the data folder.
 """
 
 import argparse
 import os
+from dataclasses import replace
 from functools import cache
 from itertools import permutations
 from pathlib import Path
@@ -132,6 +133,7 @@ def setup(kind, task, seed):
 @cache
 def score(kind, task, method, seed):
     model, source, target = setup(kind, task, seed)
+    method = replace(method, guard=False)
     result = fastgda.adapt(model, target, method, source=source, seed=seed, progress=False)
     answers = result.probabilities_before.argmax(1), result.predictions
     distances = [result.report.measures[f"proxy_a_distance_{when}"] for when in ("before", "after")]

@@ -17,7 +17,7 @@ def embeddings(kind, rows, width):
         return F.normalize(torch.randn(rows, width, generator=torch.Generator().manual_seed(0)))
     source, target = fastgda.datasets.shifted_pair(rows)
     sample = source.subgraph(torch.arange(min(rows, 10_000)))
-    model, graph = fastgda.pretrain(sample, hidden=width, epochs=30), as_graph(target)
+    model, graph = fastgda.pretrain(sample, "gcn", hidden=width, epochs=30), as_graph(target)
     network = Network(model, graph)
     with torch.no_grad():
         return F.normalize(network(graph).embedding)

@@ -14,7 +14,7 @@ GENERATOR = {"num_features": 128}
 def model_path():
     if not (path := GRAPHS / "model").exists():
         source = fastgda.datasets.shifted_pair(50_000, degree=10, **GENERATOR)[0]
-        fastgda.save_model(fastgda.pretrain(source), path)
+        fastgda.save_model(fastgda.pretrain(source, "gcn"), path)
     return path
 
 

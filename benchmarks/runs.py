@@ -4,7 +4,7 @@ Target labels are used by `score` alone, on a finished run. Models are cached in
 """
 
 import os
-from functools import cache, lru_cache
+from functools import cache
 from itertools import permutations
 from pathlib import Path
 
@@ -13,10 +13,8 @@ import torch.nn.functional as F
 from torch_geometric.nn import GCN
 
 import fastgda
-from benchmarks import suite
 from fastgda import datasets
 from fastgda.graph.checks import as_graph
-from fastgda.models.backbones import Backbone
 from fastgda.models.network import Network
 
 ROOT = os.environ.get("FASTGDA_DATA", "data")
@@ -39,8 +37,6 @@ CITATION, TWITCH, AIRPORT = (
     ["→".join(pair) for pair in permutations(list(LOADERS)[start : start + 3], 2)]
     for start in (0, 3, 6)
 )
-SUITE = {f"design/{name}": task for name, task in suite.DESIGN.items()}
-SUITE |= {f"report/{name}": task for name, task in suite.REPORT.items()}
 
 
 @cache
@@ -48,9 +44,8 @@ def load(name):
     return LOADERS[name]()
 
 
-@lru_cache(maxsize=1)
 def graphs(task):
-    return SUITE[task](ROOT) if task in SUITE else tuple(map(load, task.split("→")))
+    return tuple(map(load, task.split("→")))
 
 
 def stock_gcn(source, seed):
@@ -71,31 +66,24 @@ def train(source, kind, seed):
     if kind == "stock":
         return stock_gcn(source, seed)
     if kind == "weak":  # little decay, which transfers about as badly as the paper's source model
-        return fastgda.pretrain(source, seed=seed, learning_rate=0.01, weight_decay=5e-4)
+        return fastgda.pretrain(source, "gcn", seed=seed, learning_rate=0.01, weight_decay=5e-4)
     return fastgda.pretrain(source, kind, seed=seed)
 
 
 def source_model(task, kind, seed):
     source = graphs(task)[0]
-    path = MODELS / f"{task.split('→')[0].replace('/', ' ')} {kind} {seed}.pt"
+    path = MODELS / f"{task.split('→')[0]} {kind} {seed}"
     if not path.exists():
         MODELS.mkdir(parents=True, exist_ok=True)
-        torch.save(train(source, kind, seed).state_dict(), path)
-    shape = source.num_features, int(source.y.max()) + 1
-    model = (
-        GCN(shape[0], 64, 2, shape[1])
-        if kind == "stock"
-        else Backbone(kind.replace("weak", "gcn"), *shape)
-    )
-    model.load_state_dict(torch.load(path))
-    return model
+        fastgda.save_model(train(source, kind, seed), path)
+    own = GCN(source.num_features, 64, 2, int(source.y.max()) + 1) if kind == "stock" else None
+    return fastgda.load_model(path, own)
 
 
 @cache
 def score(task, method, kind, seed):
     """(before and after, each score of `fastgda.evaluate`), in per cent."""
-    target = graphs(task)[1]
-    result = fastgda.adapt(
-        source_model(task, kind, seed), target, method, seed=seed, progress=False
-    )
+    (source, target), model = graphs(task), source_model(task, kind, seed)
+    source = source if method == "gmmda" else None
+    result = fastgda.adapt(model, target, method, source=source, seed=seed, progress=False)
     return 100 * torch.tensor(fastgda.evaluate(result, target.y))

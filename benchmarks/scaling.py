@@ -22,7 +22,7 @@ SIZES = 50_000, 200_000, 500_000, 1_000_000, 2_000_000, 5_000_000, 10_000_000
 METHODS = {
     "auto": fastgda.Auto(),
     "graphcta": fastgda.GraphCTA(rounds=4, guard=False),
-    "gmmda": fastgda.GMMDA(rounds=1),
+    "gmmda": fastgda.GMMDA(rounds=1, guard=False),
 }
 
 

@@ -18,7 +18,7 @@ STOCK = {"gcn": pyg.GCN, "sage": pyg.GraphSAGE, "gat": pyg.GAT, "gin": pyg.GIN}
 @cache
 def citation(root):
     source, target = (fastgda.datasets.citation(name, root) for name in ("Citationv1", "DBLPv7"))
-    return source, target, fastgda.pretrain(source)
+    return source, target, fastgda.pretrain(source, "gcn")
 
 
 def pygda_adaptation(source, target, rounds):
@@ -46,7 +46,8 @@ def pygda_adaptation(source, target, rounds):
 def test_round(race, benchmark, case, who, data_root, device):
     """The time per round, set-up included. The exact round has PyGDA's 3 + 2 + 1 steps."""
     source, target, model = citation(data_root)
-    method = GraphCTA() if who == "fastgda" else GraphCTA.exact(rounds=3, feature_steps=2)
+    exact = GraphCTA.exact(rounds=3, feature_steps=2, guard=False)
+    method = GraphCTA(guard=False) if who == "fastgda" else exact
     benchmark.extra_info["scale"] = 1 / method.rounds
     if who == "PyGDA":
         race(
@@ -61,7 +62,7 @@ def test_round(race, benchmark, case, who, data_root, device):
 @pytest.mark.cases(quick=[("DBLPv7",)])
 def test_whole_call(race, benchmark, case, who, data_root, device):
     _, target, model = citation(data_root)
-    method = {"fastgda": "auto", "graphcta": "graphcta"}.get(who, GraphCTA(rounds=4))
+    method = {"fastgda": "auto", "graphcta": "graphcta"}.get(who, GraphCTA(rounds=4, guard=False))
     race(lambda: fastgda.adapt(model, target, method, device=device), improves(target, benchmark))
 
 
@@ -77,8 +78,8 @@ def test_backbone(race, case, who, device):
     source, target = fastgda.datasets.shifted_pair(nodes, num_features=width)
     model = fastgda.pretrain(source.subgraph(torch.arange(min(nodes, 3000))), kind, epochs=20)
     if who == "stock PyG model":
-        if kind == "mlp":
-            pytest.skip("it has no graph layers")
+        if kind not in STOCK:
+            pytest.skip("PyG has no such model")
         heads = {"heads": 2} if kind == "gat" else {}
         model = STOCK[kind](width, 128, 2, model.head.out_features, jk="last", **heads)
     rounds = 3 if device.type == "cpu" else GraphCTA.rounds

@@ -18,7 +18,9 @@ from fastgda.graph.graph import Graph
 def result(request):
     """A small GraphCTA run, blown up: ΔX in full, and 5% of the edges removed and 1% added."""
     source, target = fastgda.datasets.shifted_pair(2000, num_features=16, num_classes=2)
-    small = fastgda.adapt(fastgda.pretrain(source, epochs=20), target, "graphcta")
+    small = fastgda.adapt(
+        fastgda.pretrain(source, "gcn", epochs=20), target, fastgda.GraphCTA(guard=False)
+    )
     n, draws = request.param, torch.Generator().manual_seed(0)
     x, factor = torch.randn(2, n, 16, generator=draws)
     before, after = (torch.randn(n, 2, generator=draws).softmax(1) for _ in range(2))
