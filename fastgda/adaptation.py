@@ -15,11 +15,12 @@ from fastgda import arguments
 from fastgda.graph.checks import check_values, unread_graph
 from fastgda.graph.edits import GraphEdits
 from fastgda.graph.graph import Graph
-from fastgda.graph.odd_nodes import usual_nodes
+from fastgda.graph.odd_nodes import dormant_nodes, usual_nodes
 from fastgda.io.schema import Schema, node_ids_of
 from fastgda.methods.base import Method, Outcome, Problem, Source, logits_after, scored
+from fastgda.methods.shares import EXACT_PASSES, share_bias
 from fastgda.methods.signals import are_finite
-from fastgda.models.adapted import base_of
+from fastgda.models.adapted import base_of, log_probabilities
 from fastgda.models.copying import working_type
 from fastgda.models.network import Network
 from fastgda.models.profile import Profile
@@ -56,7 +57,7 @@ def adapt(
     """Adapt a trained model to an unlabelled graph.
 
     It never reads `graph.y`, and never changes `model`, `graph` or the global random state. The
-    same seed on the same device gives the same result. A model that `adapt` returned is adapted
+    same seed on the same device gives the same result. The result of a judged method is adapted
     afresh from its base. Dormant and outlying nodes are scored, but take no part in the fit.
 
     Args:
@@ -71,6 +72,7 @@ def adapt(
         embedding: The name of the layer whose output is the embedding. By default the embedding
             is the input of the model's last layer.
         class_shares: The share of each class that you expect in this graph, if you know it.
+            Dormant nodes are not counted.
         checkpoint: A folder in which to save progress. The same call then resumes from it.
         memory_limit: The GiB that the job may take beyond its inputs; by default, what is free.
             A job that needs more runs in mini-batches, or else raises `MemoryError` at the start.
@@ -125,6 +127,8 @@ def adapt(
             arguments.check_labels(labelled.labels, classes)
             own_source = _usual_source(labelled, own_source.to(device, dtype))
         shares = None if shares is None else arguments.checked_shares(shares, before)
+        if shares is not None and kept is not None:
+            shares = _shares_of_usual(shares, before, ~dormant_nodes(target, own), kept)
 
         outcome = method.adapt(Problem(scorer, usual, output, own_source, shares, profile), run)
         last = nodes.take(outcome.after.embedding, chosen) if method.trains_model else first
@@ -189,17 +193,27 @@ def predict_logits(
             return scored(scorer, target.to(run.device, dtype), False).logits
 
 
-def _without_odd_nodes(whole: Graph, own: Graph) -> tuple[Graph, Tensor | None]:
+def _without_odd_nodes(
+    whole: Graph, own: Graph, labels: Tensor | None = None
+) -> tuple[Graph, Tensor | None]:
     """This rank's share of the subgraph to fit on, and its nodes' mask if any are left out."""
-    kept = usual_nodes(whole, own)
+    kept = usual_nodes(whole, own, labels)
     return own if kept is None else whole.share(kept).to(own.device, own.x.dtype), kept
 
 
 def _usual_source(whole: Source, own: Source) -> Source:
-    graph, kept = _without_odd_nodes(whole.graph, own.graph)
+    graph, kept = _without_odd_nodes(whole.graph, own.graph, whole.labels)
     if kept is None or (labels := whole.labels[kept.to(whole.labels.device)]).max() < 0:
         return own
     return Source(graph, labels[ranks.share(len(labels))].to(graph.device))
+
+
+def _shares_of_usual(shares: Tensor, logits: Tensor, active: Tensor, kept: Tensor) -> Tensor:
+    """What outliers leave of the `shares` of the active nodes. They may be most of a rare class."""
+    logits = nodes.mapped(log_probabilities, logits)
+    active, kept = (mask[ranks.share(len(mask))].to(logits.device) for mask in (active, kept))
+    bias = share_bias(logits[active], shares, EXACT_PASSES)
+    return nodes.mean(logits[kept], lambda rows: softmax(rows + bias))
 
 
 @torch.no_grad()

@@ -16,6 +16,7 @@ from fastgda.io.schema import Schema
 from fastgda.methods.calibration import fit_calibration
 from fastgda.methods.signals import sampled
 from fastgda.models.adapted import base_of
+from fastgda.models.copying import working_type
 from fastgda.models.profile import Profile
 
 _FRACTIONS = (1, 0.75, 0.5)  # of the judge's weight, which a rehearsal tries in turn
@@ -23,6 +24,7 @@ _LEAST_FRACTION = 0.25
 _TOLERATED_LOSS = 0.01  # of accuracy; a loss within its standard error is tolerated too
 
 
+@torch.inference_mode(False)
 def profile(
     model: nn.Module,
     source: Data,
@@ -42,17 +44,17 @@ def profile(
             Without it there is no rehearsal, and calibration never makes the model surer.
         device: As in `adapt`, and so is `memory_limit`.
     """
-    schema, model = Schema.of(model), base_of(model)
-    source = schema.checked_source(source)
-    options: dict[str, Any] = {"device": device, "memory_limit": memory_limit}
-    logits = predict_logits(model, source, **options).cpu()
-    graph = as_graph(source, torch.device("cpu"), logits.dtype)
+    source, model = Schema.of(model).checked_source(source), base_of(model)
+    graph = as_graph(source, torch.device("cpu"), working_type(model))
     labels = checked_labels(source, graph)
+    scored = labels >= 0 if mask is None else _checked_mask(mask, labels >= 0)
+    # An outlier makes the model wildly sure of its neighbours too, so it goes before any scoring.
+    if (kept := usual_nodes(graph, graph, labels)) is not None and scored[kept].any():
+        graph, labels, scored = graph.share(kept), labels[kept], scored[kept]
+        source = Data(graph.x, graph.edge_index, edge_weight=graph.edge_weight)
+    options: dict[str, Any] = {"device": device, "memory_limit": memory_limit}
+    logits, known = predict_logits(model, source, **options).cpu(), labels >= 0
     check_labels(labels, logits.shape[1])
-    known = labels >= 0
-    scored = known if mask is None else known & _checked_mask(mask, known)
-    if (kept := usual_nodes(graph, graph)) is not None:
-        graph, scored = graph.share(kept), scored & kept if (scored & kept).any() else scored
     if not logits[scored].isfinite().all():
         raise ValueError("the model gives NaN or infinite scores on the source graph")
 
@@ -110,7 +112,7 @@ def _checked_mask(mask: Tensor, known: Tensor) -> Tensor:
         )
     if not (mask & known).any():
         raise ValueError("mask selects no labelled node")
-    return mask
+    return mask & known
 
 
 def _is_right(scores: Tensor, labels: Tensor) -> Tensor:

@@ -77,3 +77,26 @@ def test_which_nodes_are_odd(form):
 def test_the_units_of_a_column_make_no_node_odd():
     graph = as_graph(Data((torch.randn(5000, 8) + 50) * torch.logspace(-6, 6, 8)))
     assert usual_nodes(graph, graph) is None
+
+
+def test_a_wild_cell_in_the_source_leaves_the_profile_as_it_was():
+    model, source, _ = pretrained()
+    wild, mask = source.clone(), torch.arange(2000) % 3 == 0
+    wild.x[source.edge_index[0].mode().values, 3] = 1e5  # of a hub
+    with torch.inference_mode():
+        clean, found = (fastgda.profile(model, each, mask=mask) for each in (source, wild))
+    assert found.temperature == pytest.approx(clean.temperature, rel=0.05)
+    assert found.feature_std == pytest.approx(clean.feature_std, rel=0.01)
+
+
+def test_a_rare_class_of_outliers_is_still_a_class():
+    shares = [0.95, 0.05]
+    source, target = fastgda.datasets.shifted_pair(num_classes=2, class_shares=(shares, shares))
+    for graph in source, target:
+        graph.x[graph.y == 1, 0] += 300
+    model = fastgda.pretrain(source, "mlp", epochs=40, dropout=0)
+    assert model.profile.class_shares == pytest.approx(shares, abs=0.001)
+    for options in {}, {"class_shares": shares}, {"method": GMMDA(rounds=2), "source": source}:
+        result = fastgda.adapt(model, target, **options)
+        assert "outlying" in result.report.notes[-1]
+        assert (result.predictions == target.y).float().mean() > 0.995

@@ -8,6 +8,7 @@ from fastgda.scale import batches, nodes, ranks
 from fastgda_kernels.dense import linear, softmax
 
 SHARPNESS = 3.0  # the spread of the logits behind pseudo-labels
+EXACT_PASSES = 70  # with which `share_bias` is exact even for a very sure model
 _SINKHORN_STEPS, _EM_STEPS = 15, 5
 _FLOOR = 1e-3  # on variances of standardised scores, and on the size of a cluster
 _LEAST_SHARE = 1e-5

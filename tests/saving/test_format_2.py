@@ -1,6 +1,6 @@
 """Every release must open these folders, which fastgda 0.3.0 wrote. Never write them again.
 
-They hold a "residual" backbone with its profile, adapted by "auto" with class shares, and by GMM-DA.
+They hold a "residual" backbone and its profile, adapted by "auto" with class shares, and by GMM-DA.
 """
 
 from pathlib import Path

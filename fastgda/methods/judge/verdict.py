@@ -11,7 +11,7 @@ from fastgda.graph.edits import GraphEdits
 from fastgda.methods.base import Decision, Outcome, Problem, logits_after
 from fastgda.methods.calibration import Calibration
 from fastgda.methods.judge.evidence import HiddenColumns
-from fastgda.methods.shares import estimated_shares, share_bias
+from fastgda.methods.shares import EXACT_PASSES, estimated_shares, share_bias
 from fastgda.methods.signals import are_finite, sampled
 from fastgda.models.adapted import Adapted, mixture
 from fastgda.models.network import Network
@@ -29,7 +29,6 @@ TIED_WEIGHT = 0.4  # for a proposal that is as often right as the model: a mixtu
 _PER_SIGNAL = 2.5  # the most weight, for each unit of the reading's signal-to-noise ratio
 _ERRORS = 2.5  # standard errors by which evidence is discounted
 _FEW_COLUMNS = 8  # independent ones: the evidence counts from this many, and fully from twice
-_EXACT_PASSES = 70
 _NOT_FINITE = "Its scores were not finite."
 
 
@@ -71,7 +70,7 @@ class Judge:
             outcome = Outcome(model.base, problem.before)
         if problem.class_shares is not None:
             embedding, logits = outcome.after
-            model.offset.copy_(share_bias(logits, problem.class_shares, _EXACT_PASSES))
+            model.offset.copy_(share_bias(logits, problem.class_shares, EXACT_PASSES))
             outcome = replace(outcome, after=Output(embedding, logits + model.offset))
         if problem.profile is not None:
             problem.profile.attach(outcome.model)
@@ -90,7 +89,7 @@ class Judge:
             scores = {"temperature": temperature, "largest_bias": max(map(abs, bias))}
             decisions.append(Decision("calibration", True, reason, scores))
         if problem.class_shares is not None:
-            affine.bias.add_(share_bias(affine(logits), problem.class_shares, _EXACT_PASSES))
+            affine.bias.add_(share_bias(affine(logits), problem.class_shares, EXACT_PASSES))
             reason = "The mean probabilities were set to the shares given."
             decisions.append(Decision("class shares", True, reason))
         return model, decisions
