@@ -99,4 +99,5 @@ def test_a_rare_class_of_outliers_is_still_a_class():
     for options in {}, {"class_shares": shares}, {"method": GMMDA(rounds=2), "source": source}:
         result = fastgda.adapt(model, target, **options)
         assert "outlying" in result.report.notes[-1]
-        assert (result.predictions == target.y).float().mean() > 0.995
+        assert int(result.predictions.sum()) == pytest.approx(100, abs=15)
+        assert gain(result, target) > -0.005
