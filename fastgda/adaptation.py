@@ -13,14 +13,13 @@ from torch_geometric.data import Data
 
 from fastgda import arguments
 from fastgda.graph.checks import check_values, unread_graph
-from fastgda.graph.edits import GraphEdits
 from fastgda.graph.graph import Graph
-from fastgda.graph.odd_nodes import dormant_nodes, usual_nodes
+from fastgda.graph.odd_nodes import dormant_nodes
 from fastgda.io.schema import Schema, node_ids_of
-from fastgda.methods.base import Method, Outcome, Problem, Source, logits_after, scored
-from fastgda.methods.shares import EXACT_PASSES, share_bias
+from fastgda.methods.base import Method, Problem, scored
 from fastgda.methods.signals import are_finite
-from fastgda.models.adapted import base_of, log_probabilities
+from fastgda.methods.usual import logits_of_all, shares_of_usual, usual_source, without_odd_nodes
+from fastgda.models.adapted import base_of
 from fastgda.models.copying import working_type
 from fastgda.models.network import Network
 from fastgda.models.profile import Profile
@@ -115,7 +114,7 @@ def adapt(
         )
 
         own = own.to(device, dtype)
-        usual, kept = _without_odd_nodes(target, own)
+        usual, kept = without_odd_nodes(target, own)
         chosen = Sample.choose(usual.total_nodes)
         output, first = _scored_with_sample(scorer, usual, chosen, method.trains_model)
         before = output.logits if kept is None else scored(scorer, own, False).logits
@@ -125,17 +124,17 @@ def adapt(
         arguments.check_profile(profile, target.x.shape[1], classes)
         if labelled and own_source:
             arguments.check_labels(labelled.labels, classes)
-            own_source = _usual_source(labelled, own_source.to(device, dtype))
+            own_source = usual_source(labelled, own_source.to(device, dtype))
         shares = None if shares is None else arguments.checked_shares(shares, before)
         if shares is not None and kept is not None:
-            shares = _shares_of_usual(shares, before, ~dormant_nodes(target, own), kept)
+            shares = shares_of_usual(shares, before, ~dormant_nodes(target, own), kept)
 
         outcome = method.adapt(Problem(scorer, usual, output, own_source, shares, profile), run)
         last = nodes.take(outcome.after.embedding, chosen) if method.trains_model else first
         edits, after = outcome.edits.joined(usual), outcome.after.logits
         if kept is not None:
             edits, chosen = edits.lifted(target, kept), kept.nonzero()[:, 0].cpu()[chosen]
-            after = _logits_of_all(outcome, target, own, edits)
+            after = logits_of_all(outcome, target, own, edits)
             scorer.note(
                 f"{int((~kept).sum()):,} dormant or outlying nodes were scored, "
                 "but took no part in the fit."
@@ -193,29 +192,6 @@ def predict_logits(
             return scored(scorer, target.to(run.device, dtype), False).logits
 
 
-def _without_odd_nodes(
-    whole: Graph, own: Graph, labels: Tensor | None = None
-) -> tuple[Graph, Tensor | None]:
-    """This rank's share of the subgraph to fit on, and its nodes' mask if any are left out."""
-    kept = usual_nodes(whole, own, labels)
-    return own if kept is None else whole.share(kept).to(own.device, own.x.dtype), kept
-
-
-def _usual_source(whole: Source, own: Source) -> Source:
-    graph, kept = _without_odd_nodes(whole.graph, own.graph, whole.labels)
-    if kept is None or (labels := whole.labels[kept.to(whole.labels.device)]).max() < 0:
-        return own
-    return Source(graph, labels[ranks.share(len(labels))].to(graph.device))
-
-
-def _shares_of_usual(shares: Tensor, logits: Tensor, active: Tensor, kept: Tensor) -> Tensor:
-    """What outliers leave of the `shares` of the active nodes. They may be most of a rare class."""
-    logits = nodes.mapped(log_probabilities, logits)
-    active, kept = (mask[ranks.share(len(mask))].to(logits.device) for mask in (active, kept))
-    bias = share_bias(logits[active], shares, EXACT_PASSES)
-    return nodes.mean(logits[kept], lambda rows: softmax(rows + bias))
-
-
 @torch.no_grad()
 def _scored_with_sample(
     scorer: Scorer, graph: Graph, chosen: Tensor, with_embedding: bool
@@ -225,15 +201,6 @@ def _scored_with_sample(
         return (output := scorer(graph)), nodes.take(output.embedding, chosen)
     sample, logits = scorer.score(graph, chosen)
     return Output(logits[:, :0], logits), sample
-
-
-def _logits_of_all(outcome: Outcome, whole: Graph, own: Graph, edits: GraphEdits) -> Tensor:
-    """The adapted model's on this rank's share, under `edits` of the whole graph."""
-    if edits.changes_edges:
-        edited = Graph(whole.x, *edits.to(whole.device).apply_to_edges(whole))
-        own = edited.share().to(own.device, own.x.dtype)
-    factor = None if edits.factor is None else edits.factor[ranks.share(whole.num_nodes)]
-    return logits_after(outcome.model, own, GraphEdits(factor, edits.basis))
 
 
 def _probabilities(logits: Tensor) -> Tensor:
