@@ -1,7 +1,8 @@
 """`read_graph` against DuckDB's own read and id join, at 1,000,000 nodes and 10,000,000 edges.
 
-DuckDB returns the edges as listed, like `directed=True`. The default also adds the reverse of
-each edge, sorts, and drops repeats.
+The nodes have 16 columns of numbers and, if raw, also 5 of categories and 2 of dates. DuckDB then
+finds the categories and medians, and gives the same features as columns. It returns the edges as
+listed, like `directed=True`. The default also adds the reverse of each edge, sorts, and drops repeats.
 """
 
 import duckdb
@@ -12,17 +13,23 @@ import torch
 from fastgda.io import read_graph, write_scores
 
 NODES, EDGES, FEATURES = 1_000_000, 10_000_000, 16
+CATEGORIES = [3, 5, 10, 20, 50]  # how many values each has
 
 
 def account(number):
     return f"printf('acct%07d', ({number}) * 7919 % {NODES})"
 
 
-@pytest.fixture(scope="module", params=["csv", "parquet"])
+@pytest.fixture(scope="module", params=["numbers.csv", "numbers.parquet", "raw.csv", "raw.parquet"])
 def tables(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("tables")
-    nodes, edges = (str(folder / f"{name}.{request.param}") for name in ("nodes", "edges"))
+    nodes, edges = (str(folder / f"{name} {request.param}") for name in ("nodes", "edges"))
     features = ", ".join(f"(hash(i, {j}) % 100000 / 1000)::FLOAT f{j}" for j in range(FEATURES))
+    if "raw" in request.param:
+        features += "".join(f", 'kind ' || hash(i, {k}, 0) % {k} AS c{k}" for k in CATEGORIES)
+        features += "".join(
+            f", DATE '2020-01-01' + (hash(i, {j}, 1) % 2000)::INT AS d{j}" for j in range(2)
+        )
     source, target = (account(f"hash(i, {end}) % {NODES}") for end in range(2))
     for query, path in [
         (f"SELECT {account('i')} id, {features} FROM range({NODES}) t(i)", nodes),
@@ -35,7 +42,15 @@ def tables(request, tmp_path_factory):
 def read_with_duckdb(nodes, edges):
     with duckdb.connect(config={"threads": torch.get_num_threads()}) as database:
         database.execute(f"CREATE TABLE nodes AS FROM '{nodes}'")
-        columns = database.sql("FROM nodes").to_arrow_table()
+        cells = ["id", *(f"f{j}" for j in range(FEATURES))]
+        if " raw." in nodes:
+            for k in CATEGORIES:
+                values = database.sql(f"SELECT DISTINCT c{k} FROM nodes ORDER BY 1").fetchall()
+                cells += [f"(c{k} = '{value}')::FLOAT AS \"c{k}={value}\"" for (value,) in values]
+            for j in range(2):
+                middle = f"(SELECT quantile_disc(d{j}, 0.5) FROM nodes)"
+                cells.append(f"(d{j} - {middle})::FLOAT AS d{j}")
+        columns = database.sql(f"SELECT {', '.join(cells)} FROM nodes").to_arrow_table()
         pairs = database.sql(
             f"SELECT a.rowid AS source, b.rowid AS target FROM '{edges}' e"
             " JOIN nodes a ON e.source = a.id JOIN nodes b ON e.target = b.id"
@@ -50,14 +65,14 @@ def answer(tables):
 
 
 def test_duckdb(benchmark, tables, answer):
-    benchmark.group = tables[0].rpartition(".")[2]
+    benchmark.group = tables[0].rpartition(" ")[2]
     assert len(answer[1]) == EDGES
     benchmark.pedantic(read_with_duckdb, tables, rounds=3)
 
 
 @pytest.mark.parametrize("directed", [True, False], ids=["directed", "undirected"])
 def test_read_graph(benchmark, tables, answer, directed):
-    benchmark.group = tables[0].rpartition(".")[2]
+    benchmark.group = tables[0].rpartition(" ")[2]
     columns, keys = answer
     graph = read_graph(*tables, directed=directed)
     if not directed:
@@ -65,7 +80,9 @@ def test_read_graph(benchmark, tables, answer, directed):
         keys = keys[np.diff(keys, prepend=-1) > 0]
     source, target = graph.edge_index.numpy()
     assert np.array_equal(np.sort(source * NODES + target), keys)
-    assert np.allclose(graph.x[:, 3], columns["f3"].to_numpy())
+    assert graph.feature_names == columns.column_names[1:]
+    for place in range(0, len(graph.feature_names), 3):
+        assert np.allclose(graph.x[:, place], columns[place + 1].to_numpy())
     benchmark.pedantic(read_graph, tables, {"directed": directed}, rounds=3)
 
 

@@ -3,11 +3,11 @@
 # `python sample_tables.py` writes tables to try it on.
 set -e
 
-# Once: train on a labelled month.
-fastgda pretrain june/accounts.csv june/payments.csv --label-column verdict --out model
+# Once: train on a labelled month. The model remembers how its tables were read.
+fastgda pretrain june/accounts.csv june/payments.csv --label-column verdict --unknown-nodes drop --out model
 
 # Every night: writes tonight/scores.csv and tonight/report.html, and saves the run beside them.
 fastgda adapt model today/accounts.csv today/payments.csv --out tonight --overwrite
 
 # When labels arrive.
-fastgda evaluate tonight chargebacks.csv --label-column verdict
+fastgda evaluate tonight chargebacks.csv

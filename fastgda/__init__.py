@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from fastgda.saving import save_model as save_model
     from fastgda.training.checkpoint import Checkpoint as Checkpoint
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 _MODULES = ("datasets", "io", "ops")
 _HOMES = {

@@ -15,6 +15,7 @@ from fastgda import arguments
 from fastgda.graph.checks import check_values, unread_graph
 from fastgda.graph.graph import Graph
 from fastgda.graph.odd_nodes import dormant_nodes
+from fastgda.io.reading import Tally
 from fastgda.io.schema import Schema, node_ids_of
 from fastgda.methods.base import Method, Problem, scored
 from fastgda.methods.signals import are_finite
@@ -152,7 +153,18 @@ def adapt(
             probabilities_before=before,
             node_ids=node_ids,
             feature_names=schema.feature_names,
-            report=record(method, original, before, after, outcome, notes, run, schema, started),
+            report=record(
+                method,
+                original,
+                before,
+                after,
+                outcome,
+                notes,
+                run,
+                schema,
+                Tally.of(graph),
+                started,
+            ),
             edits=outcome.edits,
             original=original,
             sample=Sample.of(chosen, first, last),

@@ -1,16 +1,20 @@
 """`fastgda.pretrain`: train source models, keep the best on held-out labels, and profile it."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from itertools import accumulate
 from pathlib import Path
 
 import torch
 from torch_geometric.data import Data
 
 from fastgda.graph.checks import as_graph, checked_labels
+from fastgda.graph.graph import Graph
 from fastgda.io.names import listed
 from fastgda.io.schema import Schema
 from fastgda.models.backbones import Backbone
 from fastgda.models.network import Network
+from fastgda.models.tails import LogScale
 from fastgda.profiling import profile
 from fastgda.training.adam import Adam
 from fastgda.training.checkpoint import Checkpoint
@@ -44,7 +48,8 @@ def pretrain(
 
     A tenth of each class is held out. Training stops after `patience` epochs without a lower loss
     on it, and the best epoch's model is returned, in evaluation mode. It keeps the source's
-    `feature_names` and `class_names`, and carries a `profile` that was made on the held-out labels.
+    `feature_names`, `class_names` and `reading`, and carries a `profile` that was made on the
+    held-out labels.
 
     Args:
         source: The labelled graph. Without `edge_index`, plain feature vectors.
@@ -62,7 +67,7 @@ def pretrain(
     run = Run(seed, choose_device(device, getattr(source, "x", None)), progress, callback)
     with run.isolated():
         schema = Schema.of(source)
-        graph = as_graph(schema.matched(source), run.device)
+        graph = as_graph(schema.checked_source(source), run.device)
         labels = checked_labels(source, graph)
         classes = max(2, int(labels.max()) + 1, len(schema.class_names or ()))
         if schema.class_names and len(schema.class_names) < classes:
@@ -71,6 +76,8 @@ def pretrain(
                 f"but names only {listed(schema.class_names)}"
             )
         split = held_out_split(labels)
+        tails, schema = _heavy_tails(graph, schema)
+        graph = graph if tails is None else replace(graph, x=tails(graph.x))
 
         def train(kind: str, stage: str) -> tuple[float, Backbone]:
             width, rate = (64, 1e-2) if kind == "residual" else (128, 3e-3)
@@ -100,9 +107,22 @@ def pretrain(
         ]
         with run.resumable(checkpoint, data=[graph, labels], settings=settings):
             _, model = min(map(train, stages, stages.values()), key=lambda each: each[0])
-            schema.attach(model)
+            model.take_logs(tails)
+            schema.attach(model.eval())
             mask = None if split[0] is split[1] else split[1] >= 0
             profile(model, source, mask=mask, device=run.device, memory_limit=memory_limit).attach(
                 model
             )
         return model
+
+
+def _heavy_tails(graph: Graph, schema: Schema) -> tuple[LogScale | None, Schema]:
+    """Among a table's columns of numbers. The schema then says which they are."""
+    if not (reading := schema.reading) or not reading.columns or graph.x.is_sparse:
+        return None, schema
+    starts = accumulate((len(column.feature_names) for column in reading.columns), initial=0)
+    columns = dict(zip(starts, reading.columns, strict=False))
+    tails = LogScale.fitted(graph.x, [at for at, each in columns.items() if each.kind == "number"])
+    heavy = set() if tails is None else set(tails.columns.tolist())
+    marked = (replace(each, is_heavy_tailed=at in heavy) for at, each in columns.items())
+    return tails, schema._replace(reading=replace(reading, columns=tuple(marked)))

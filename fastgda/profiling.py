@@ -51,7 +51,7 @@ def profile(
     # An outlier makes the model wildly sure of its neighbours too, so it goes before any scoring.
     if (kept := usual_nodes(graph, graph, labels)) is not None and scored[kept].any():
         graph, labels, scored = graph.share(kept), labels[kept], scored[kept]
-        source = Data(graph.x, graph.edge_index, edge_weight=graph.edge_weight)
+    source = Data(graph.x, graph.edge_index, edge_weight=graph.edge_weight, **graph.edge_data)
     options: dict[str, Any] = {"device": device, "memory_limit": memory_limit}
     logits, known = predict_logits(model, source, **options).cpu(), labels >= 0
     check_labels(labels, logits.shape[1])

@@ -50,14 +50,25 @@ class Result:
         names = {"node_ids": self.node_ids, "feature_names": self.feature_names}
         return Data(graph.x, graph.edge_index, edge_weight=graph.edge_weight, **names)
 
-    def save(self, path: str | Path, *, overwrite: bool = False) -> None:
+    def save(
+        self,
+        path: str | Path,
+        *,
+        scores: str | Path | None = None,
+        report: str | Path | None = None,
+        overwrite: bool = False,
+    ) -> None:
         """Write a folder for `fastgda.load`. A failure or a kill leaves what was there before.
 
-        `overwrite` replaces a saved run, and keeps any other files in its folder.
+        Args:
+            scores: Where to write the scores too, as `report` is for the page. Those in the folder
+                appear at the same instant as the run, which records the checksums of both.
+            overwrite: Whether to replace a saved run, with any `scores.csv` and `report.html` that
+                fastgda wrote in its folder. Other files there are kept.
         """
         from fastgda.saving.runs import save
 
-        save(self, path, overwrite=overwrite)
+        save(self, path, scores, report, overwrite)
 
     def write_scores(self, path: str | Path, *, overwrite: bool = False) -> None:
         """Write each id with its prediction and probabilities, as Parquet, CSV or TSV."""

@@ -40,19 +40,24 @@ def _shared(
 
 
 def command(function: Callable[..., Answer]) -> Callable[..., None]:
-    """Wrap `function` for typer. A parameter that is a dataclass becomes one option per field."""
+    """Wrap `function` for typer. A parameter that is a dataclass becomes one option per field.
+
+    One called `given` gets the values of all options.
+    """
     own = signature(function).parameters
     groups: dict[str, Any] = {
         name: p.annotation for name, p in own.items() if is_dataclass(p.annotation)
     }
-    parameters = [p for name, p in own.items() if name not in groups]
+    parameters = [p for name, p in own.items() if name not in (*groups, "given")]
     for group in *groups.values(), _shared:
         parameters += signature(group).parameters.values()
 
     @functools.wraps(function)
     def run(**values: Any) -> None:
         options, as_json = list(values), values.pop("json")
-        defaults, _ = values.pop("context").default_map or {}, values.pop("config")
+        defaults, given = values.pop("context").default_map or {}, dict(values)
+        values |= {"given": given} if "given" in own else {}
+        del values["config"]
         if values.pop("verbose"):
             logging.basicConfig(format="%(asctime)s %(message)s")
             logging.getLogger("fastgda").setLevel(logging.INFO)

@@ -2,9 +2,9 @@
 
 import pkgutil
 import sys
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -15,36 +15,51 @@ if TYPE_CHECKING:
     from torch import nn
     from torch_geometric.data import Data
 
-    from fastgda.io.schema import Schema
     from fastgda.models.image import ImageBackbone
 
 Nodes = Annotated[
     Path,
-    Argument(help="A table (CSV, TSV, Parquet), a matrix (.npy), a whole graph or images."),
+    Argument(help="A table (CSV, TSV, Parquet or a folder), a .npy matrix, a graph or images."),
 ]
 Edges = Annotated[Path | None, Argument(help="A table or .npy file of edges.")]
 Model = Annotated[Path, Argument(help="A saved model or run, or weights for --model-class.")]
 IdColumn = Annotated[str | None, Option(help="By default like `id`. False numbers the rows.")]
 LabelColumn = Annotated[str | None, Option(help="By default `label`, `class`, `y` or `target`.")]
+Encoding = Annotated[
+    str | None, Option(help="Of text files, such as cp1252 or utf-16. By default UTF-8.")
+]
+
+_LISTS = ("feature_names", "ignore_columns", "category_columns", "class_names", "edge_columns")
 
 
 @dataclass
-class Reading:
+class ReadingOptions:
+    """Those of `read_graph`. A model from `pretrain` remembers them."""
+
     id_column: IdColumn = None
     label_column: LabelColumn = None
     feature_names: Annotated[
         str | None, Option(help="A,B,... By default the model's, or else all other columns.")
     ] = None
     ignore_columns: Annotated[str | None, Option(help="A,B,... to leave out of those.")] = None
+    category_columns: Annotated[str | None, Option(help="A,B,... whose numbers are codes.")] = None
     class_names: Annotated[str | None, Option(help="A,B,... in the model's order.")] = None
     edge_columns: Annotated[str | None, Option(help="SOURCE,TARGET")] = None
-    weight_column: Annotated[str | None, Option(help="By default `weight`, if there.")] = None
+    weight_column: Annotated[
+        str | None, Option(help="By default `weight`, if there. False reads no weights.")
+    ] = None
     directed: Annotated[
         bool | None, Option("--directed/--undirected", help="By default a table is undirected.")
     ] = None
-    decimal: Annotated[str | None, Option(help="'.' or ',', where the numbers do not show it.")] = (
-        None
-    )
+    unknown_nodes: Annotated[
+        str | None,
+        Option(help="For edges to ids that are not in NODES: refuse (the default), drop or add."),
+    ] = None
+    decimal: Annotated[str | None, Option(help="'.' or ',', if the numbers do not show it.")] = None
+    date_format: Annotated[
+        str | None, Option(help="Such as %d/%m/%Y, if the dates do not show it.")
+    ] = None
+    encoding: Encoding = None
     image_backbone: Annotated[
         str | None, Option(help="Read NODES as images, through this Hugging Face model.")
     ] = None
@@ -54,42 +69,36 @@ class Reading:
         from fastgda.io.schema import Schema
 
         own = Schema.of(model)
-        for option, known, given in zip(Schema._fields, own, self._schema(), strict=True):
-            if known and given and known != given:
+        given = Schema(split(self.feature_names), split(self.class_names), self.image_backbone)
+        columns = [column.name for column in own.reading.columns] if own.reading else None
+        for option, known, new in zip(Schema._fields, own, given, strict=True):
+            if known and new and new not in (known, columns):
                 raise ValueError(
                     f"the model has its own {option}; drop --{option.replace('_', '-')}"
                 )
-        own.completed_by(self._schema()).attach(model)
+        own.completed_by(given).attach(model)
 
     def read(
         self, nodes: Path, edges: Path | None, model: "nn.Module | None", *, labelled: bool
     ) -> "Data":
         from fastgda.io.schema import Schema
 
-        features, classes, backbone = Schema.of(model).completed_by(self._schema())
-        if backbone is not None or is_image_folder(nodes):
+        options: dict[str, Any] = asdict(self)
+        options |= {name: split(options[name]) for name in _LISTS if options[name] is not None}
+        options |= {name: or_false(options[name]) for name in ("id_column", "weight_column")}
+        schema = Schema.of(model)
+        if backbone := options.pop("image_backbone") or schema.image_backbone:
             if edges is not None:
                 raise ValueError(f"{nodes} is read as images, which take no table of edges")
-            return _embedder(model, backbone).embed(nodes, classes=classes if labelled else None)
-        return fastgda.io.read_graph(
-            nodes,
-            edges,
-            id_column=id_option(self.id_column),
-            label_column=self.label_column,
-            labelled=labelled,
-            feature_names=features,
-            ignore_columns=split(self.ignore_columns) or (),
-            class_names=classes,
-            edge_columns=split(self.edge_columns),
-            weight_column=self.weight_column,
-            directed=self.directed,
-            decimal=self.decimal,
-        )
-
-    def _schema(self) -> "Schema":
-        from fastgda.io.schema import Schema
-
-        return Schema(split(self.feature_names), split(self.class_names), self.image_backbone)
+            classes = (schema.class_names or options["class_names"]) if labelled else None
+            return _embedder(model, backbone).embed(nodes, classes=classes)
+        if is_image_folder(nodes):
+            raise ValueError(
+                f"{nodes} holds images; set image_backbone to the model that turns them into "
+                "features, such as microsoft/resnet-50, which is downloaded if it is not at hand"
+            )
+        given = {name: value for name, value in options.items() if value is not None}
+        return fastgda.io.read_graph(nodes, edges, like=model, labelled=labelled, **given)
 
 
 @dataclass
@@ -123,21 +132,22 @@ class OwnModel:
         return model
 
 
-def _embedder(model: "nn.Module | None", name: str | None) -> "ImageBackbone":
+def _embedder(model: "nn.Module | None", name: str) -> "ImageBackbone":
     """A fine-tuned model has its own."""
     from fastgda.models.image import ImageBackbone
 
     for part in () if model is None else model.modules():
         if isinstance(part, ImageBackbone):
             return part
-    return ImageBackbone() if name is None else ImageBackbone(name)
+    return ImageBackbone(name)
 
 
-def id_option(text: str | None) -> str | bool | None:
+def or_false(text: str | None) -> str | bool | None:
     return False if text in ("False", "false") else text
 
 
 def is_image_folder(path: Path) -> bool:
-    from fastgda.io.mapped import is_graph_folder
+    from fastgda.datasets.images import images_in
+    from fastgda.io.bundles import is_bundle
 
-    return path.is_dir() and not is_graph_folder(path) and not any(path.glob("**/*_docs.txt"))
+    return path.is_dir() and not is_bundle(path) and any(images_in(path))

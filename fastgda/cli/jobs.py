@@ -1,24 +1,24 @@
 """The commands that run a model: `pretrain`, `adapt` and `predict`."""
 
+import os
 import signal
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Exit, Option, echo
 
 import fastgda
 from fastgda.cli.command import Answer
-from fastgda.cli.inputs import Edges, Model, Nodes, OwnModel, Reading
+from fastgda.cli.inputs import Edges, Model, Nodes, OwnModel, ReadingOptions
+from fastgda.cli.outputs import Given, check_apart
 from fastgda.cli.runs import Overwrite, run_values
 from fastgda.cli.settings import checked_settings, make_method, split
-
-if TYPE_CHECKING:
-    from fastgda.saving.folder import Kind
 
 Device = Annotated[str | None, Option(help="Such as cpu or cuda. By default, the CPU.")]
 BatchSize = Annotated[
@@ -43,18 +43,23 @@ class Job:
     overwrite: Overwrite = False
 
     @contextmanager
-    def running(self, kind: "Kind", out: Path, *files: Path) -> Iterator[dict[str, Any]]:
-        """Yields options for `adapt` or `pretrain`. The checkpoint lasts until the block ends."""
-        self._kind, self._outputs = kind, [out, *files]
-        places = [path.expanduser().resolve() for path in self._outputs]
+    def running(
+        self, given: Given, outputs: list[Path], check: Callable[[bool], None]
+    ) -> Iterator[dict[str, Any]]:
+        """Yields options for `adapt` or `pretrain`. The checkpoint lasts until the block ends.
+
+        `check(overwrite)` refuses outputs that cannot be written. The first is the folder.
+        """
+        places = [path.expanduser().resolve() for path in outputs]
         folder = (self.checkpoint or Path(f"{places[0]}.checkpoint")).expanduser()
-        if len({*places}) < len(places) or folder.resolve().is_relative_to(places[0]):
+        if any(map(folder.resolve().is_relative_to, places)):
             raise ValueError("each output needs its own path, and --checkpoint one outside --out")
+        check_apart(outputs, given)
         self._checkpoint = fastgda.Checkpoint(folder, self.checkpoint_every, keep=True)
-        # A job may be killed between two outputs. This last stage says that they are its own.
-        self._writing = f"writing-{zlib.crc32(repr(places).encode()):08x}"
-        self.overwrite |= self._checkpoint.has(self._writing)
-        self._check_outputs()
+        # A job may be killed just after it has written. This last stage says that it was this one.
+        self._writing = f"writing-{zlib.crc32(repr([*map(os.path.abspath, outputs)]).encode()):08x}"
+        self._check = check
+        check(self.overwrite or self._checkpoint.has(self._writing))
         handler = signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
         try:
             options = {"seed": self.seed, "device": self.device, "memory_limit": self.memory_limit}
@@ -68,18 +73,9 @@ class Job:
         self._checkpoint.remove()
 
     def start_writing(self) -> None:
-        self._check_outputs()
+        self.overwrite |= self._checkpoint.has(self._writing)
+        self._check(self.overwrite)
         self._checkpoint.save(self._writing, {}, [])
-
-    def _check_outputs(self) -> None:
-        from fastgda.io.atomic import check_writable
-        from fastgda.saving.folder import check_destination
-
-        check_destination(self._outputs[0], self._kind, self.overwrite)
-        for file in self._outputs[1:]:
-            if file.is_dir():
-                raise FileExistsError(f"{file} is a folder; name a file")
-            check_writable(file, overwrite=self.overwrite)
 
 
 def pretrain(
@@ -93,24 +89,31 @@ def pretrain(
     set: Annotated[
         list[str] | None, Option(help=f"NAME=VALUE, for {', '.join(_PRETRAIN)}. Repeatable.")
     ] = None,
-    reading: Reading,
+    reading: ReadingOptions,
+    given: Given,
     job: Job,
 ) -> Answer:
     """Train a model on a labelled graph, and save it."""
+    from fastgda.io.reading import Reading, Tally
+    from fastgda.saving.folder import check_destination
+
     settings = checked_settings(set or [], fastgda.pretrain, _PRETRAIN)
     if not _is_writer(out):
         raise Exit
-    with job.running("model", out) as options:
+    with job.running(given, [out], partial(check_destination, out, "model")) as options:
         source = reading.read(nodes, edges, None, labelled=True)
         model = fastgda.pretrain(source, backbone, **settings, **options)
         job.start_writing()
         fastgda.save_model(model, out, overwrite=job.overwrite)
-    values = {"model": out, "nodes": len(source.x), "class_names": source.class_names}
-    return Answer(
-        f"Trained a {model.config['kind']} model on {len(source.x):,} nodes, with "
-        f"{source.x.shape[1]:,} features and {len(source.class_names)} classes.\nmodel: {out}",
-        values | {"config": model.config},
+    labelled, how, tally = int((source.y >= 0).sum()), Reading.of(model), Tally.of(source)
+    details = [*str(how or "").splitlines(), *(f"note: {note}" for note in tally.notes)]
+    title = (
+        f"Trained a {model.config['kind']} model on {len(source.x):,} nodes, {labelled:,} of them "
+        f"labelled, with {source.x.shape[1]:,} features and {len(source.class_names)} classes."
     )
+    values = {"model": out, "nodes": len(source.x), "class_names": source.class_names}
+    values |= {"config": model.config, "reading": how and asdict(how), "tally": asdict(tally)}
+    return Answer("\n  ".join([title, *details]) + f"\nmodel: {out}", values)
 
 
 def adapt(
@@ -135,14 +138,14 @@ def adapt(
     embedding: Annotated[str | None, Option(help="The layer that gives the embedding.")] = None,
     batch_size: BatchSize = None,
     own: OwnModel,
-    reading: Reading,
+    reading: ReadingOptions,
+    given: Given,
     job: Job,
 ) -> Answer:
     """Adapt a model to a graph; save the run, its scores and a report."""
-    from fastgda.io.scores import scores_format
+    from fastgda.saving.runs import check_run_destination
 
     files = {"scores": scores or out / "scores.csv", "report": report or out / "report.html"}
-    scores_format(files["scores"])
     settings = make_method(method, set or [])
     if settings.needs_source != (source_nodes is not None) or (source_edges and not source_nodes):
         raise ValueError(
@@ -150,7 +153,8 @@ def adapt(
         )
     shares = [float(share) for share in split(class_shares) or []] or None
 
-    with job.running("run", out, *files.values()) as options:
+    check = partial(check_run_destination, out, files["scores"], files["report"])
+    with job.running(given, [out, *files.values()], check) as options:
         writes = _is_writer(out)
         reading.name(module := own.load(model))
         if source_nodes is not None:
@@ -168,9 +172,7 @@ def adapt(
         if not writes:
             raise Exit
         job.start_writing()
-        result.save(out, overwrite=job.overwrite)
-        result.write_scores(files["scores"], overwrite=job.overwrite)
-        result.write_report(files["report"], overwrite=job.overwrite)
+        result.save(out, **files, overwrite=job.overwrite)
     files = {"run": out} | files
     lines = (f"{name}: {path}" for name, path in files.items())
     return Answer("\n".join([str(result), *lines]), files | run_values(result))
@@ -187,17 +189,20 @@ def predict(
     batch_size: BatchSize = None,
     overwrite: Overwrite = False,
     own: OwnModel,
-    reading: Reading,
+    reading: ReadingOptions,
+    given: Given,
 ) -> Answer:
     """Score a graph with a model as it is."""
-    from fastgda.io.atomic import check_writable
+    from fastgda.io.atomic import check_output_file
+    from fastgda.io.reading import Tally
     from fastgda.io.schema import Schema, node_ids_of
     from fastgda.io.scores import scores_format
 
     scores_format(out)
     if not _is_writer(out):
         raise Exit
-    check_writable(out, overwrite=overwrite)
+    check_apart([out], given)
+    check_output_file(out, overwrite=overwrite)
     reading.name(module := own.load(model))
     graph = reading.read(nodes, edges, module, labelled=False)
     probabilities = fastgda.predict(
@@ -208,7 +213,13 @@ def predict(
     fastgda.io.write_scores(
         out, node_ids_of(graph, count), probabilities, names, overwrite=overwrite
     )
-    return Answer(f"Scored {count:,} nodes.\nscores: {out}", {"scores": out, "nodes": count})
+    tally = Tally.of(graph)
+    lines = [
+        f"Scored {count:,} nodes.",
+        *(f"  note: {note}" for note in tally.notes),
+        f"scores: {out}",
+    ]
+    return Answer("\n".join(lines), {"scores": out, "nodes": count, "tally": asdict(tally)})
 
 
 def _is_writer(out: Path) -> bool:

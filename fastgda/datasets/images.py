@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -67,13 +67,15 @@ def read_image(path: str | Path) -> "Image":
     return image.convert("RGB")
 
 
-def _read_folder(folder: Path, classes: Sequence[str] | None) -> ImageFiles:
-    paths = []
+def images_in(folder: Path) -> Iterator[Path]:
     for parent, folders, names in os.walk(folder, followlinks=True):
         folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
         found = (Path(parent, name) for name in names if not name.startswith("."))
-        paths += [path for path in found if path.suffix.lower() in _SUFFIXES]
-    paths.sort()
+        yield from (path for path in found if path.suffix.lower() in _SUFFIXES)
+
+
+def _read_folder(folder: Path, classes: Sequence[str] | None) -> ImageFiles:
+    paths = sorted(images_in(folder))
 
     # Classes begin where the tree first branches, which skips wrappers such as amazon/images/.
     nested = {path.parent for path in paths} - {folder}

@@ -8,7 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from fastgda.io.mapped import is_graph_folder, map_folder
-from fastgda.io.names import listed
+from fastgda.io.names import listed, loose
+from fastgda.io.node_table import LABEL_NAMES
+from fastgda.io.options import Options
 
 # part of the graph -> the names it has in .npz and .mat files
 ARRAY_NAMES = {
@@ -21,12 +23,12 @@ ARRAY_NAMES = {
 
 
 def is_bundle(path: Path) -> bool:
-    return (
-        path.suffix.lower() in (".npz", ".mat") or path.name.endswith("_docs.txt") or path.is_dir()
-    )
+    if path.is_dir():
+        return is_graph_folder(path) or any(path.glob("**/*_docs.txt"))
+    return path.suffix.lower() in (".npz", ".mat") or path.name.endswith("_docs.txt")
 
 
-def load_bundle(path: Path) -> dict[str, Any]:
+def load_bundle(path: Path, options: Options) -> dict[str, Any]:
     """The arrays in `path`, under the keys of `ARRAY_NAMES`."""
     if is_graph_folder(path):
         arrays = map_folder(path)
@@ -43,12 +45,54 @@ def load_bundle(path: Path) -> dict[str, Any]:
                 arrays = {name: a for name, a in loadmat(file).items() if name[:2] != "__"}
         except Exception as error:  # each decoder has its own errors for a damaged file
             raise ValueError(f"damaged, or not a plain {path.suffix} file ({error})") from None
+    return _named_parts(arrays, options)
+
+
+def _named_parts(arrays: dict[str, Any], options: Options) -> dict[str, Any]:
+    """The options that name columns name arrays here. None that may be the edges is passed over."""
+
+    def take(name: str) -> Any:
+        if name not in arrays:
+            raise ValueError(f"no array is called {name!r} among {listed(list(arrays))}")
+        unused.discard(name)
+        return arrays[name]
+
+    def part(role: str, given: Any = None, before: Any = None) -> Any:
+        usual = (name for name in (before, *ARRAY_NAMES[role]) if name in arrays)
+        name = next(usual, None) if given is None else given
+        return take(name) if name else None
+
+    unused, before = set(arrays) - set(options.ignore_columns), options.before
+    label = None if options.labelled is False else options.label_column
+    weight = before.weight_column if options.weight_column is None else options.weight_column
     parts = {
-        part: next((arrays[name] for name in names if name in arrays), None)
-        for part, names in ARRAY_NAMES.items()
+        "x": part("x"),
+        "y": part("y", label, before.label_column),
+        "edge_weight": part("edge_weight", weight),
+        "node_ids": part("node_ids", options.id_column),
     }
     if parts["x"] is None:
         raise ValueError(f"found no features, called 'x', among {listed(list(arrays))}")
+    ends = options.edge_columns or [name for name in before.edge_columns or () if name in arrays]
+    if len(ends) == 2:
+        parts["edges"] = np.stack([np.ravel(take(name)) for name in ends])
+    else:
+        parts["edges"] = part("edges", *ends[:1])
+
+    rest = sorted(n for n in unused if arrays[n].dtype.kind in "iuf" or arrays[n].ndim == 2)
+    rest = [
+        name for name in rest if np.prod(arrays[name].shape) > 1 and name != options.label_column
+    ]
+    if parts["edges"] is None and rest:
+        raise ValueError(
+            f"no array is called edge_index, network or adj, and {listed(rest)} would be lost; set "
+            "edge_columns to the one with the edges, or set ignore_columns to those not needed"
+        )
+    labels = [name for name in rest if loose(name) in LABEL_NAMES]
+    if parts["y"] is None and labels and options.labelled is not False and not options.has_like:
+        raise ValueError(
+            f"no array is called y; set label_column to {labels[0]} if that holds the labels"
+        )
     return parts
 
 
@@ -77,7 +121,7 @@ def _load_text(path: Path, dtype: type) -> np.ndarray:
         raise ValueError(f"in {path.name}, {error}") from None
 
 
-def unpack_networkx(graph: Any, weight: str | None) -> tuple[pa.Table, Any]:
+def unpack_networkx(graph: Any, weight: str | bool | None) -> tuple[pa.Table, Any]:
     """A node table, where a vector attribute `x` becomes columns x0, x1, ..., and an adjacency."""
     import networkx
 
@@ -95,5 +139,7 @@ def unpack_networkx(graph: Any, weight: str | None) -> tuple[pa.Table, Any]:
             columns |= {f"{name}{i}": column for i, column in enumerate(zip(*values, strict=True))}
         else:
             raise ValueError(f"the node attribute {name!r} is missing or differs in length")
-    adjacency = networkx.to_scipy_sparse_array(graph, weight=weight or "weight")
+    adjacency = networkx.to_scipy_sparse_array(
+        graph, weight=None if weight is False else weight or "weight"
+    )
     return pa.table(columns | {"id": ids}), adjacency

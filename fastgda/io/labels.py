@@ -9,7 +9,11 @@ from torch import Tensor
 
 from fastgda.io.names import Names, listed, loose
 
-UNLABELLED = re.compile(r"|-\d+|unknown|na|n/a|nan|null")
+# As exporters write a missing value. In lower case, "none" is a word and may be a class.
+_UNLABELLED = re.compile(
+    r"\s*(|-\d*|\?|None|\\N|#N/A|#[A-Z/0]+[!?]|<NA>|(?i:unknown|n/?a|nan|null)\.?)\s*"
+)
+_FEWEST_NAMES = 20  # with this many classes, and most of them in one row, a column holds names
 
 
 def encode_labels(
@@ -24,11 +28,18 @@ def encode_labels(
         return place(encoded.indices.index(values.index(value)).as_py())
 
     names = _classes_in(values, first_use) if class_names is None else list(map(str, class_names))
+    if class_names is None and len(names) >= max(
+        _FEWEST_NAMES, 0.9 * (len(labels) - labels.null_count)
+    ):
+        raise ValueError(
+            f"{first_use(names[0])}: nearly every label is different, so these are names and not "
+            "classes; set label_column to another column, or set ignore_columns to this one"
+        )
     known = Names(names)
     numbers = []
     for value in values:
-        matches = known.find(value)
-        if len(matches) != 1 and not UNLABELLED.fullmatch(loose(value)):
+        matches = [] if value == "None" and value not in names else known.find(value)
+        if len(matches) != 1 and not _UNLABELLED.fullmatch(value):
             raise ValueError(f"{first_use(value)}: {value!r} is not one of {listed(names)}")
         numbers.append(matches[0] if matches else -1)
     return torch.tensor(numbers, dtype=torch.long)[torch.tensor(encoded.indices.to_numpy())], names
@@ -38,7 +49,7 @@ def _classes_in(values: list[str], first_use: Callable[[str], str]) -> list[str]
     spellings: dict[str, str] = {}
     for value in values:
         key = loose(value)
-        if not UNLABELLED.fullmatch(key) and spellings.setdefault(key, value) != value:
+        if not _UNLABELLED.fullmatch(value) and spellings.setdefault(key, value) != value:
             raise ValueError(
                 f"{first_use(value)}: {value!a} looks like {spellings[key]!a}; "
                 "spell each class one way, or list the classes in class_names"

@@ -1,7 +1,8 @@
 """The names that travel with graphs and models, so that rows and columns keep their meaning."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 from torch_geometric.data import Data
 
 from fastgda.io.names import Names, listed
+from fastgda.io.reading import READ_ALIKE, Reading, check_alike
 
 
 class Schema(NamedTuple):
@@ -19,6 +21,7 @@ class Schema(NamedTuple):
     feature_names: list[str] | None = None
     class_names: list[str] | None = None
     image_backbone: str | None = None  # the model that turned images into the features
+    reading: Reading | None = None  # how tables became them
 
     @classmethod
     def of(cls, holder: nn.Module | Data | None) -> "Schema":
@@ -27,10 +30,30 @@ class Schema(NamedTuple):
         backbone = getattr(
             holder, "backbone" if isinstance(holder, Data) else "image_backbone", None
         )
-        return cls(features, classes, backbone if isinstance(backbone, str) else None)
+        backbone = backbone if isinstance(backbone, str) else None
+        return cls(features, classes, backbone, Reading.of(holder))._consistent()
+
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any]) -> "Schema":
+        features, classes, backbone, reading = map(values.get, cls._fields)
+        return cls(features, classes, backbone, reading and Reading.from_dict(reading))
+
+    def to_dict(self) -> dict[str, Any]:
+        return self._asdict() | {"reading": self.reading and asdict(self.reading)}
 
     def completed_by(self, other: "Schema") -> "Schema":
-        return Schema(*(own or others for own, others in zip(self, other, strict=True)))  # type: ignore[arg-type]
+        parts: list[Any] = [own or others for own, others in zip(self, other, strict=True)]
+        return Schema(*parts)._consistent()
+
+    def _consistent(self) -> "Schema":
+        """An encoding of other features than these, as after a change by hand, does not apply."""
+        if (
+            self.reading
+            and self.reading.columns
+            and self.reading.feature_names != self.feature_names
+        ):
+            return self._replace(reading=replace(self.reading, columns=(), marks_added=False))
+        return self
 
     def attach(self, model: nn.Module) -> None:
         vars(model).update(self._asdict())
@@ -43,10 +66,16 @@ class Schema(NamedTuple):
                 f"the source has the classes {listed(classes)}, which are not the model's; "
                 "read it with class_names=model.class_names"
             )
-        return self.matched(source)
+        if self.reading and self.reading.columns:  # otherwise the source is what sets the encoding
+            check_alike(self.reading, source, self.feature_names)
+        return self._with_own_columns(source)
 
     def matched(self, graph: Data) -> Data:
         """`graph` with its named columns in this schema's order, and without any others."""
+        check_alike(self.reading, graph, self.feature_names)
+        return self._with_own_columns(graph)
+
+    def _with_own_columns(self, graph: Data) -> Data:
         own, wanted = Schema.of(graph), self.feature_names
         if self.image_backbone and own.image_backbone not in (None, self.image_backbone):
             raise ValueError(
@@ -97,6 +126,6 @@ def _columns(given: Sequence[str], wanted: Sequence[str]) -> list[int] | None:
     if lacking := [name for name, places in zip(wanted, found, strict=True) if len(places) != 1]:
         raise ValueError(
             f"the model needs exactly one feature for each of {listed(lacking)}, "
-            f"but the graph has {listed(given)}"
+            f"but the graph has {listed(given)}; if it is from tables, {READ_ALIKE}"
         )
     return [places[0] for places in found]

@@ -1,6 +1,6 @@
 """The models that `pretrain` trains: PyG layers and a linear head, as in the GraphCTA paper."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ from torch_geometric.nn import GATConv, GCNConv, GINConv, SAGEConv
 from fastgda.graph.features import standardised
 from fastgda.graph.graph import Graph
 from fastgda.models.predictor import standard_inputs
+from fastgda.models.tails import LogScale
 
 _HEADS = 2
 
@@ -57,6 +58,7 @@ class Backbone(nn.Module):
         hidden: int = 128,
         layers: int = 2,
         dropout: float = 0.5,
+        log_columns: Sequence[int] = (),
     ) -> None:
         super().__init__()
         if kind not in LAYERS:
@@ -77,6 +79,14 @@ class Backbone(nn.Module):
         self.head = nn.Linear(hidden, num_classes)
         self.centre = nn.Buffer(torch.zeros(num_features))
         self.scale = nn.Buffer(torch.ones(num_features))
+        if not all(0 <= column < num_features for column in log_columns):
+            raise ValueError(f"log_columns must be below {num_features}")
+        self.take_logs(LogScale(log_columns) if log_columns else None)
+
+    def take_logs(self, tails: LogScale | None) -> None:
+        """From now on, the features pass through `tails` first."""
+        self.tails = tails
+        self.config["log_columns"] = [] if tails is None else tails.columns.tolist()
 
     def fit_scale(self, graph: Graph) -> None:
         """Take the features' units out, so that one learning rate and decay suit every graph.
@@ -105,7 +115,7 @@ class Backbone(nn.Module):
         edges = {"gcn": (edge_index, edge_weight), "mlp": ()}.get(
             self.config["kind"], (edge_index,)
         )
-        x = standardised(x, self.centre, self.scale)
+        x = standardised(self.tails(x) if self.tails else x, self.centre, self.scale)
         x = self._activated(self.encoder(x)) if self.encoder else x
         for layer in self.layers:
             change = self._activated(layer(x, *edges))

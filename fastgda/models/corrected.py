@@ -32,11 +32,6 @@ class Corrected(nn.Module):
         self.mix = nn.Buffer(torch.eye(num_classes))
         self.bias = nn.Buffer(torch.zeros(num_classes))
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if "smoothing" not in self._modules:  # pickled by version 0.1
-            self.smoothing = Smoothing(self.restart)
-
     def forward(
         self, x: Tensor, edge_index: Tensor | None = None, edge_weight: Tensor | None = None
     ) -> Tensor:

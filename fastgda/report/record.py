@@ -11,6 +11,7 @@ from torch import Tensor
 import fastgda
 from fastgda.graph.graph import Graph
 from fastgda.io.plain import plain
+from fastgda.io.reading import Tally
 from fastgda.io.schema import Schema
 from fastgda.methods.base import Method, Outcome
 from fastgda.report.summary import Report
@@ -28,6 +29,7 @@ def record(
     notes: list[str],
     run: Run,
     schema: Schema,
+    tally: Tally,
     started: float,
 ) -> Report:
     edits, classes, batching = outcome.edits, before.shape[1], batches.current()
@@ -47,7 +49,7 @@ def record(
         nodes=graph.num_nodes,
         edges=graph.num_edges,
         decisions=outcome.decisions,
-        notes=tuple(notes),
+        notes=(*tally.notes, *notes),
         class_names=tuple(schema.class_names or map(str, range(classes))),
         shares_before=tuple(shares[0].tolist()),
         shares_after=tuple(shares[1].tolist()),
@@ -60,4 +62,6 @@ def record(
         peak_memory=peak_memory(run.device),
         batch_size=batching.rows if batching else None,
         ranks=ranks.count(),
+        edges_dropped=tally.edges_dropped,
+        nodes_added=tally.nodes_added,
     )

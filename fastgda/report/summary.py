@@ -39,6 +39,8 @@ class Report:
     peak_memory: int  # bytes: the process's high-water mark, or torch's on a GPU
     batch_size: int | None = None  # nodes; None for whole-graph steps
     ranks: int = 1
+    edges_dropped: int = 0  # rows of the edge table that named an unknown node
+    nodes_added: int = 0  # that only the edge table names
 
     @property
     def plan(self) -> str:
@@ -59,6 +61,8 @@ class Report:
         found = []
         if self.predictions_changed > _MANY_CHANGED * self.nodes:
             found.append("More than a third of the predictions changed.")
+        if self.edges_dropped > self.edges:
+            found.append("More edges were dropped for an unknown node than were kept.")
         for name, before, after in self.classes:
             small, large = sorted((before, after))
             if after == 1 and self.nodes >= _NOTABLE_NODES:

@@ -65,20 +65,56 @@ def encode_model(model: nn.Module) -> tuple[dict[str, Any], dict[str, Tensor]]:
     weights = model.state_dict()
     if others := [name for name, value in weights.items() if not isinstance(value, Tensor)]:
         raise ValueError(f"only tensors can be saved, but the model's state has {listed(others)}")
-    entries = {"model": _describe(model), **Schema.of(model)._asdict()}
+    entries = {"model": _describe(model), **Schema.of(model).to_dict()}
     entries["profile"] = (profile := Profile.of(model)) and asdict(profile)
     return entries, prefixed("model", weights)
 
 
 def decode_model(saved: Saved, instance: nn.Module | None) -> nn.Module:
+    weights, schema = saved.group("model"), decode_schema(saved)
     with saved.decoding(), torch.random.fork_rng(devices=[]):  # new layers draw their weights
+        _check_sizes(saved.manifest["model"], saved, schema)
         model = _build(saved.manifest["model"], _instances(instance), saved.path)
         profile = (entry := saved.manifest.get("profile")) and Profile.from_dict(entry)
-    model = _filled(model, saved.group("model"), saved.path)
-    Schema(*map(saved.manifest.get, Schema._fields)).attach(model)
+    model = _filled(model, weights, saved.path)
+    schema.attach(model)
     if profile:
+        saved.require(profile.temperature > 0, "profile")
         profile.attach(model)
     return model
+
+
+def decode_schema(saved: Saved) -> Schema:
+    with saved.decoding():
+        return Schema.from_dict(saved.manifest)
+
+
+def _check_sizes(description: dict[str, Any], saved: Saved, schema: Schema) -> None:
+    """Before anything is built: each size must be that of a saved weight, and of the names."""
+    shapes = [weight.shape for weight in saved.group("model").values()]
+    config, total = description.get("config", {}), sum(shape.numel() for shape in shapes)
+    for name, names in {
+        "num_features": schema.feature_names,
+        "num_classes": schema.class_names,
+        "hidden": None,
+    }.items():
+        if name in config:
+            saved.require(any(config[name] in shape for shape in shapes), name)
+            saved.require(not names or len(names) == config[name], name)
+    if description["kind"] == "backbone":
+        hidden, layers = config["hidden"], config["layers"]
+        least = hidden * (config["num_features"] + config["num_classes"] + (layers - 1) * hidden)
+        saved.require(
+            layers <= len(shapes) and least + hidden**2 * (config["kind"] == "gin") <= total,
+            "the model's size",
+        )
+    elif "num_features" in config:
+        saved.require(
+            (config["num_features"] + config["num_classes"]) * config["num_classes"] <= total,
+            "the model's size",
+        )
+    for part in description.get("parts", ()):
+        _check_sizes(part, saved, schema)
 
 
 def _describe(model: nn.Module) -> dict[str, Any]:

@@ -1,21 +1,30 @@
 """A `Result` as JSON and tensors, and back."""
 
 from dataclasses import fields
+from itertools import permutations
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
 from fastgda.graph.edits import GraphEdits
 from fastgda.graph.graph import Graph
+from fastgda.io.atomic import check_output_file
+from fastgda.io.schema import Schema
+from fastgda.io.scores import scores_format
 from fastgda.report import Report, Sample
 from fastgda.result import Result
-from fastgda.saving.folder import Saved, read_saved, write_saved
-from fastgda.saving.models import decode_model, encode_model
+from fastgda.saving.folder import Output, Saved, check_destination, read_saved, write_saved
+from fastgda.saving.models import decode_model, decode_schema, encode_model
+from fastgda.saving.switching import final_place
 from fastgda.training.state import State, prefixed
+
+# name -> what shows that fastgda wrote the file
+_USUAL_OUTPUTS = {"scores.csv": b'"id","prediction","p_', "report.html": b"<title>fastgda"}
 
 
 def load(path: str | Path, model: nn.Module | None = None) -> Result:
@@ -24,16 +33,37 @@ def load(path: str | Path, model: nn.Module | None = None) -> Result:
     Args:
         model: If the adapted model was of a class of your own, an instance to fill.
     """
-    saved = _read_run(path)
+    saved = read_run(path)
     return _decode(saved, decode_model(saved, model))
 
 
-def load_without_model(path: str | Path) -> Result:
+def without_model(saved: Saved) -> Result:
     """Enough to evaluate or report a run, whatever the class of its model."""
-    return _decode(_read_run(path), nn.Module())
+    decode_schema(saved).attach(stand_in := nn.Module())
+    return _decode(saved, stand_in)
 
 
-def save(result: Result, path: str | Path, *, overwrite: bool) -> None:
+def save(
+    result: Result,
+    path: str | Path,
+    scores: str | Path | None,
+    report: str | Path | None,
+    overwrite: bool,
+) -> None:
+    named = [(scores, result.write_scores), (report, result.write_report)]
+    asked: list[Output] = [(Path(file), write) for file, write in named if file is not None]
+    check_run_destination(path, scores, report, overwrite)
+
+    def outputs() -> list[Output]:
+        """Those that an earlier run left under the usual names are written again too."""
+        places = {final_place(file) for file, _ in asked}
+        usual = (Path(path, name).expanduser() for name in _USUAL_OUTPUTS)
+        return asked + [
+            (file, write)
+            for file, (_, write) in zip(usual, named, strict=True)
+            if final_place(file) not in places and _is_earlier_output(file)
+        ]
+
     entries, tensors = encode_model(result.model)
     graph = result.original
     groups: dict[str, dict[str, Any]] = {
@@ -48,10 +78,34 @@ def save(result: Result, path: str | Path, *, overwrite: bool) -> None:
         tensors |= prefixed(name, {key: value for key, value in group.items() if value is not None})
     entries["graph"] = {"shape": list(graph.x.shape), "sparse": graph.x.is_sparse}
     entries["report"] = result.report.to_dict()
-    write_saved(path, "run", entries, tensors, overwrite=overwrite)
+    write_saved(path, "run", entries, tensors, outputs, overwrite=overwrite)
 
 
-def _read_run(path: str | Path) -> Saved:
+def check_run_destination(
+    path: str | Path, scores: str | Path | None, report: str | Path | None, overwrite: bool
+) -> None:
+    """Raise what saving a run with these outputs would raise about the paths."""
+    files = [Path(file).expanduser() for file in (scores, report) if file is not None]
+    places = [Path(path).expanduser().resolve(), *map(final_place, files)]
+    if any(
+        places[j].is_relative_to(places[i]) for i, j in permutations(range(len(places)), 2) if i
+    ):
+        raise ValueError("each output needs its own path")
+    if scores is not None:
+        scores_format(scores)
+    check_destination(path, "run", overwrite)
+    for file in files:
+        check_output_file(file, overwrite=overwrite)
+
+
+def _is_earlier_output(file: Path) -> bool:
+    if not file.is_file() or file.is_symlink():
+        return False
+    with file.open("rb") as stream:
+        return _USUAL_OUTPUTS[file.name] in stream.read(1024)
+
+
+def read_run(path: str | Path) -> Saved:
     saved = read_saved(path)
     if saved.manifest.get("kind") != "run":
         raise ValueError(f"{path} is a saved model, not a run; open it with fastgda.load_model")
@@ -61,6 +115,17 @@ def _read_run(path: str | Path) -> Saved:
 def _decode(saved: Saved, model: nn.Module) -> Result:
     with saved.decoding():
         scores, edges, about = saved.group("scores"), saved.group("edges"), saved.manifest["graph"]
+        report, (rows, columns) = Report.from_dict(saved.manifest["report"]), about["shape"]
+        schema, (count, classes) = Schema.of(model), scores["after"].shape
+        names = list(report.class_names)
+        saved.require(len(names) == classes and schema.class_names in (None, names), "class_names")
+        saved.require(
+            rows == count and columns == len(schema.feature_names or range(columns)), "graph"
+        )
+        if not about["sparse"] and (size := 4 * rows * columns) > psutil.virtual_memory().total:
+            raise ValueError(
+                f"{saved.path} was altered, or is too large: its features take {size >> 30:,} GiB"
+            )
         x = _decode_features(saved.group("features"), about["shape"], about["sparse"])
         return Result(
             model=model,
@@ -68,7 +133,7 @@ def _decode(saved: Saved, model: nn.Module) -> Result:
             probabilities_before=scores["before"],
             node_ids=_decode_ids(saved.group("ids")),
             feature_names=saved.manifest["feature_names"],
-            report=Report.from_dict(saved.manifest["report"]),
+            report=report,
             edits=GraphEdits(**saved.group("edits")),
             original=Graph(x, edges["index"], edges.get("weight")),
             sample=Sample(*(saved.group("sample")[name] for name in Sample._fields)),

@@ -24,6 +24,7 @@ _FAREWELL, _FAREWELL_TIMEOUT = 1, timedelta(seconds=5)  # the tag of a message, 
 _group: ContextVar["dist.ProcessGroup | None"] = ContextVar("group", default=None)
 # One for each world, apart from the program's own group, which may lack gloo or a timeout.
 _own_groups: dict[object, "dist.ProcessGroup"] = {}
+atexit.register(_own_groups.clear)  # gloo's threads abort the process if they outlive Python
 
 
 def launched_group() -> "dist.ProcessGroup | None":

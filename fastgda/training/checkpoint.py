@@ -2,7 +2,8 @@
 
 A resumed job runs its method again from the top. Each stage takes up its saved state, and so
 repeats none of the rounds that were done. Ranks each have their own files, and resume from the
-latest round that all of them saved.
+latest round that all of them saved. A file's name holds the digest of its job, so the files of
+other jobs are passed over.
 """
 
 import hashlib
@@ -22,14 +23,14 @@ from torch import Tensor, nn
 
 import fastgda
 from fastgda.graph.graph import Graph
-from fastgda.io.atomic import atomic_write
+from fastgda.io.atomic import atomic_write, check_folder
 from fastgda.io.tensors import read_into, read_metadata, write_tensors
 from fastgda.scale import ranks
 from fastgda.training.state import State
 
 _log = logging.getLogger("fastgda")
 
-_PREFIX, _SUFFIX, _RANKS = "fastgda-stage-", ".safetensors", "number of ranks"
+_PREFIX, _SUFFIX = "fastgda-stage-", ".safetensors"
 
 Figures = dict[str, float]
 
@@ -39,7 +40,7 @@ class Checkpoint:
     """Where and how often a job saves its progress.
 
     Attributes:
-        folder: Other files in it are left alone.
+        folder: A job that is done deletes the progress of any job in it, and no other file.
         every: Seconds between saves. The end of a stage, SIGTERM and Ctrl-C also save.
         keep: Whether to keep the files once the job is done, until `remove` is called.
     """
@@ -47,45 +48,46 @@ class Checkpoint:
     folder: str | Path
     every: float = 60.0
     keep: bool = False
-    _job: dict[str, str] = field(default_factory=dict, init=False, repr=False)
-    _rank: str = field(default="", init=False, repr=False)  # in the names of its files
+    _job: str = field(default="", init=False, repr=False)  # with the rank, in its files' names
     _saved_at: float = field(default=0.0, init=False, repr=False)
 
     def open(self, **parts: Iterable[object]) -> None:
-        """Begin the job that `parts` define, and refuse the files of any other."""
-        self._job = {name: digest(values) for name, values in parts.items()}
-        self._job |= {"fastgda version": fastgda.__version__, _RANKS: str(ranks.count())}
+        """Begin the job that `parts` define."""
+        own = digest(value for name, values in parts.items() for value in (name, *values))
+        self._job = f"{digest([fastgda.__version__, *ranks.values(own)])[:32]}-rank-{ranks.own()}"
         self._saved_at = time.monotonic()
-        self._rank = f"-rank-{ranks.own()}-round-" if ranks.count() > 1 else ""
         with ranks.failing_together():
             if self._path.exists() and not self._path.is_dir():
                 raise FileExistsError(f"{self.folder} is a file; a checkpoint needs a folder")
-            for file in self._path.glob(f"{_PREFIX}*{_SUFFIX}"):
-                self._check(file)
+            check_folder(self._path.resolve(), self.folder)
 
     def restore(self, stage: int | str, state: State) -> list[Figures]:
         """Fill `state` if this stage was saved, and return the figures of its rounds so far."""
-        files = {_rounds(file): file for file in self._files(stage)}
-        if not (common := set.intersection(*ranks.values(set(files)))):
+        saved = {}
+        for file in self._files(stage):
+            with suppress(ValueError, KeyError, FileNotFoundError):  # damaged or gone: done again
+                done = json.loads(read_metadata(file)["figures"])
+                saved[len(done)] = file, done
+        if not (common := set.intersection(*ranks.values(set(saved)))):
             return []
-        read_into(file := files[max(common)], state)
-        done = json.loads(read_metadata(file)["figures"])
+        file, done = saved[max(common)]
+        read_into(file, state)
         _log.info("Resuming from %s, after round %d", file, len(done))
         return done
 
     def save(self, stage: int | str, state: Mapping[str, Tensor], done: list[Figures]) -> None:
         file = self._path / self._name(stage, len(done))
-        with atomic_write(file, overwrite=True) as staged:
-            write_tensors(
-                staged, state, {"job": json.dumps(self._job), "figures": json.dumps(done)}
-            )
+        # An overlapping job that is done clears the folder.
+        with suppress(FileNotFoundError), atomic_write(file, overwrite=True) as staged:
+            write_tensors(staged, state, {"figures": json.dumps(done)})
         ranks.wait()  # until every rank has this round, the last one must stay
         for older in {*self._files(stage)} - {file}:
-            older.unlink()
+            older.unlink(missing_ok=True)
         self._saved_at = time.monotonic()
 
     def has(self, stage: int | str) -> bool:
-        return any(self._path.glob(f"{_PREFIX}{stage}[.-]*"))
+        """Whether this job saved the stage or, before `open`, any job did."""
+        return bool(self._files(stage))
 
     def is_due(self) -> bool:
         return ranks.on_any(time.monotonic() - self._saved_at >= self.every)
@@ -93,42 +95,23 @@ class Checkpoint:
     def remove(self) -> None:
         """Delete the checkpoint's files, and its folder if nothing else is in it."""
         ranks.wait()
-        for scratch in self._path.glob(f".{_PREFIX}*{_SUFFIX}.*"):  # left by a kill
+        for scratch in self._path.glob(f".{_PREFIX}*"):  # left by a kill
             shutil.rmtree(scratch, ignore_errors=True)
         for file in sorted(self._path.glob(f"{_PREFIX}*{_SUFFIX}")):
             file.unlink(missing_ok=True)
         with suppress(OSError):
             self._path.rmdir()
 
-    def _check(self, file: Path) -> None:
-        """Another rank's file is of another share, so only the number of ranks must agree."""
-        try:
-            job = json.loads(read_metadata(file)["job"])
-        except (ValueError, KeyError):
-            raise ValueError(f"{file} is damaged; delete it to redo that stage") from None
-        job = {_RANKS: "1"} | job
-        is_own = job[_RANKS] == self._job[_RANKS] and self._rank in file.name
-        compared = [*self._job] if is_own else [_RANKS]
-        if changed := [name for name in compared if job.get(name) != self._job[name]]:
-            raise ValueError(
-                f"{self.folder} is the checkpoint of another job, which differs in its "
-                f"{' and '.join(changed)}; delete it, or choose another checkpoint"
-            )
-
     def _files(self, stage: int | str) -> list[Path]:
         """This rank's."""
         return [*self._path.glob(self._name(stage, "*"))]
 
     def _name(self, stage: int | str, rounds: int | str) -> str:
-        return f"{_PREFIX}{stage}{self._rank}{rounds if self._rank else ''}{_SUFFIX}"
+        return f"{_PREFIX}{stage}-{self._job or '*'}-round-{rounds}{_SUFFIX}"
 
     @property
     def _path(self) -> Path:
         return Path(self.folder).expanduser()
-
-
-def _rounds(file: Path) -> int:
-    return len(json.loads(read_metadata(file)["figures"]))
 
 
 def digest(values: Iterable[object]) -> str:

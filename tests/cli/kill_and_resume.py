@@ -75,7 +75,7 @@ def check(command, draws):
         assert take_outputs() == expected
     for flush in range(len(flushes), len(flushes) - LAST_FLUSHES, -2):
         assert was_killed(command, at_flush=flush - draws.randrange(2))
-        assert run(command) == 0 and take_outputs() == expected
+        assert not was_killed(command) and take_outputs() == expected
     print(f"resumed after {kills} random kills: {command}", file=sys.stderr)
 
 

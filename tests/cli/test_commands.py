@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -175,11 +176,12 @@ def last_row(text):
         ("today/edges.csv", lambda t: t + "00001,1\n", "column 'target': no node has the id '1'"),
         ("today/nodes.csv", lambda t: t + last_row(t), "data row 301, column 'account_id'"),
         ("today/nodes.csv", lambda t: t + f"a,1,{',3' * 22},ok\n", "row 301, column 'balance'"),
+        ("model/fastgda.json", lambda t: t.replace('"mule"', '"Mule"'), "altered: class_names"),
         ("today/nodes.csv", lambda t: t + f"a,old{',2' * 23},ok\n", "row 301, column 'age': 'old'"),
         ("today/nodes.csv", lambda t: t.replace("refunds", "x"), "no column is called 'refunds'"),
         ("today/nodes.csv", lambda t: t.replace("account_id", "x"), "set --id-column"),
         ("model/fastgda.json", lambda t: t[:50], "truncated"),
-        ("model/fastgda.json", lambda t: t.replace('version": 2', 'version": 3'), "upgrade"),
+        ("model/fastgda.json", lambda t: t.replace('version": 3', 'version": 4'), "upgrade"),
     ],
 )
 def test_a_bad_file_gives_one_line_and_loses_nothing(cli, file, change, cause):
@@ -200,7 +202,17 @@ def test_a_bad_file_gives_one_line_and_loses_nothing(cli, file, change, cause):
         (f"{ADAPT} --class-shares half", 2, "half"),
         (f"{ADAPT} --class-names a,b,c", 2, "its own class_names"),
         (f"{ADAPT} --scores scores.xlsx", 2, "written as .parquet"),
-        (f"{ADAPT} --scores today/nodes.csv", 2, "already exists"),
+        (f"{ADAPT} --scores june/nodes.csv", 2, "already exists"),
+        (f"{ADAPT} --scores june/../today/nodes.csv --overwrite", 2, "is an input"),
+        (f"{ADAPT} --report today/edges.csv --overwrite", 2, "is an input"),
+        (f"{ADAPT} --report run/fastgda.json --overwrite", 2, "saved model's own file"),
+        (f"{ADAPT} --report model/fastgda.json --overwrite", 2, "saved model's own file"),
+        (f"{ADAPT} --report run/scores.csv", 2, "its own path"),
+        (f"{ADAPT} --scores june/nodes.csv/s.csv", 2, "nodes.csv is a file"),
+        (f"adapt model {TODAY} --out june/nodes.csv/run", 2, "nodes.csv is a file"),
+        ("adapt model today --out run --scores today/s.csv", 2, "in the input today"),
+        (f"predict model {TODAY} --out today/edges.csv --overwrite", 2, "is an input"),
+        ("report run --labels june/nodes.csv --out june/nodes.csv --overwrite", 2, "is an input"),
         (f"{ADAPT} --report today --overwrite", 2, "today is a folder"),
         (f"{ADAPT} --checkpoint run/progress", 2, "outside --out"),
         (f"{ADAPT} --device gpu", 2, "'gpu'"),
@@ -216,6 +228,25 @@ def test_a_bad_file_gives_one_line_and_loses_nothing(cli, file, change, cause):
 def test_bad_options(cli, line, code, cause):
     before = contents(Path())
     assert cause in cli(line, code) and contents(Path()) == before
+
+
+def test_outputs_elsewhere_are_matched_to_their_run(cli):
+    cli(f"{ADAPT} --scores out/scores.parquet")
+    assert [*cli("report run --json")["outputs"].values()] == [True, True]
+    cli(f"adapt model {JUNE} --out other --scores out/scores.parquet --overwrite")
+    assert "scores.parquet has been replaced" in cli("report run")
+    assert "scores.parquet is this run's" in cli("report other")
+
+
+def test_a_folder_of_parts_is_a_table_and_images_need_a_backbone(cli):
+    nodes = pd.read_csv("today/nodes.csv", dtype={"account_id": str})
+    nodes.assign(part=np.arange(300) // 100).to_parquet("parts", partition_cols=["part"])
+    for name, table in {"a": "parts", "b": "today/nodes.csv"}.items():
+        cli(f"predict model {table} today/edges.csv --out {name}.csv")
+    assert Path("a.csv").read_text() == Path("b.csv").read_text()
+    Path("photos/cat").mkdir(parents=True)
+    Path("photos/cat/1.png").touch()
+    assert "set --image-backbone" in cli("pretrain photos --out new", 2)
 
 
 def test_errors_come_as_json_too(cli):
@@ -239,7 +270,9 @@ def test_sigterm_saves_and_the_same_command_resumes(cli, monkeypatch):
         )
         outcome = CliRunner().invoke(app, ADAPT.split())
     assert outcome.exit_code == 143 and "same command to resume" in outcome.stderr
-    assert "differs in its seed" in cli(f"{ADAPT} --seed 1", 2)
+    shutil.copytree("run.checkpoint", "tomorrow.checkpoint")
+    cli(f"adapt model {JUNE} --out tomorrow")  # a failed job does not block the next
+    assert not Path("tomorrow.checkpoint").exists()
     cli(ADAPT)
     cli(f"adapt model {TODAY} --out unbroken")
     assert_same_result(fastgda.load("run"), fastgda.load("unbroken"))

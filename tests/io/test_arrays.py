@@ -73,6 +73,23 @@ def test_mat(tmp_path):
     assert graph.y.tolist() == [1, 0, 2, -1]
 
 
+def test_arrays_under_other_names_are_refused_until_they_are_named(tmp_path):
+    io.savemat(mat := tmp_path / "g.mat", {"features": X, "label": [1, 0, 0, 1], "homo": ADJACENCY})
+    with pytest.raises(ValueError, match="'homo', 'label' would be lost; set edge_columns"):
+        read_graph(mat)
+    with pytest.raises(ValueError, match="set label_column to label"):
+        read_graph(mat, edge_columns=["homo"])
+    assert_weighted(graph := read_graph(mat, edge_columns=["homo"], label_column="label"))
+    assert graph.y.tolist() == [1, 0, 0, 1]
+    assert_weighted(read_graph(mat, like=graph))
+    assert read_graph(mat, ignore_columns=["homo", "label"]).edge_index is None
+
+    np.savez(npz := tmp_path / "g.npz", x=X, a=EDGE_INDEX[0], b=EDGE_INDEX[1], amount=WEIGHTS)
+    with pytest.raises(ValueError, match="would be lost"):
+        read_graph(npz)
+    assert_weighted(read_graph(npz, edge_columns=["a", "b"], weight_column="amount"))
+
+
 def test_pygda_text(tmp_path):
     for part, values in {"docs": X, "edgelist": EDGE_INDEX.T, "labels": [1, 0, 0, 1]}.items():
         np.savetxt(tmp_path / f"Toy_{part}.txt", values, "%d", ",")

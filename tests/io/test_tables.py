@@ -15,15 +15,6 @@ FEATURES = ["amount", "age days"]
 X = [[1250.5, 12], [-3.25, 1400], [0.125, 7]]
 
 
-@pytest.fixture
-def save(tmp_path):
-    def write(text, name="nodes.csv"):
-        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-        return tmp_path / name
-
-    return write
-
-
 def assert_clean(graph):
     assert graph.node_ids.to_pylist() == ["007", "7", "#Zoë"]
     assert graph.x.dtype == torch.float32 and graph.x.tolist() == X
@@ -174,14 +165,17 @@ def test_decimal_settles_an_ambiguous_number(save, decimal):
             "data row 4, column 'account_id': the id '7' is already in data row 2",
         ),
         (NODES + " ,1,2,ok\n", "data row 4, column 'account_id': the id is empty"),
-        (NODES + "a,,2,ok\n", "data row 4, column 'amount': the cell is empty"),
-        (NODES + "a,1,n/a,ok\n", "data row 4, column 'age days': 'n/a' is not a finite number"),
-        (NODES + "a,NaN,2,ok\n", "data row 4, column 'amount': 'NaN' is not a finite number"),
+        (NODES + "a,1,old,ok\n", "data row 4, column 'age days': 'old' is not a number"),
+        (NODES + "a,inf,2,ok\n", "data row 4, column 'amount': 'inf' is not a finite number"),
+        (NODES + "a,$5,2,ok\n", "'$5' is not a plain number"),
         (NODES + "a,1,2,OK\n", "data row 4, column 'label': 'OK' looks like 'ok'"),
         (NODES + "a,1,2\n", "line 5 has fewer cells"),
         (NODES + "a,1,5,2,ok\n", "line 5 has more cells"),
         (NODES + '"a,1,2,ok\nb,1,2,ok\n', "quote"),
-        (NODES + 'a,"1,5",2,ok\n', "'1,5' is too large, or the table's decimal mark is not ','"),
+        (
+            NODES + 'a,"1,5",2,ok\n',
+            "'1,5' is no number here, as the table's decimal mark is not ','",
+        ),
         (NODES + "Total,1247.375,1419,\n", "data row 4: remove this row of totals"),
         (NODES.encode("latin-1"), "not UTF-8"),
         (NODES.replace("\n", "\r\n", 2), "line end"),

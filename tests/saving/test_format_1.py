@@ -4,7 +4,8 @@ They come from `shifted_pair(60, num_features=3, num_classes=2)`. The run is a p
 adapted by "auto" and then by GraphCTA, so it nests each kind of model and has each kind of edit.
 """
 
-import pickle
+import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,6 @@ import torch
 
 import fastgda
 from fastgda.models.backbones import Backbone
-from fastgda.models.corrected import Corrected
 from tests.examples import call
 
 FOLDER = Path(__file__).with_name("format_1")
@@ -53,10 +53,26 @@ def test_its_model_is_adapted_afresh_and_saved_again(tmp_path):
     torch.testing.assert_close(call(saved.model, saved.graph).softmax(1), result.probabilities)
 
 
-def test_an_adapted_model_that_was_pickled_without_its_smoothing_layer():
-    result = fastgda.load(FOLDER / "run")
-    (corrected,) = (part for part in result.model.modules() if isinstance(part, Corrected))
-    assert corrected.restart < 1
-    del corrected.smoothing
-    model = pickle.loads(pickle.dumps(result.model))
-    torch.testing.assert_close(call(model, result.graph).softmax(1), result.probabilities)
+def set_sizes(description, **sizes):
+    description["config"] |= {name: sizes[name] for name in sizes.keys() & description["config"]}
+    for part in description["parts"]:
+        set_sizes(part, **sizes)
+
+
+ALTERATIONS = {
+    "class_names": lambda manifest: manifest["class_names"].reverse(),
+    "graph": lambda manifest: manifest["graph"].update(shape=[60, 10**12]),
+    "hidden": lambda manifest: set_sizes(manifest["model"], hidden=10**6),
+    "num_classes": lambda manifest: set_sizes(manifest["model"], num_classes=10**6),
+    "num_features": lambda manifest: set_sizes(manifest["model"], num_features=10**12),
+    "the model's size": lambda manifest: set_sizes(manifest["model"], layers=10**9),
+}
+
+
+@pytest.mark.parametrize("entry", ALTERATIONS)
+def test_without_a_seal_an_alteration_is_refused_where_it_shows(entry, tmp_path):
+    file = shutil.copytree(FOLDER / "run", tmp_path / "run") / "fastgda.json"
+    ALTERATIONS[entry](manifest := json.loads(file.read_text()))
+    file.write_text(json.dumps(manifest))
+    with pytest.raises(ValueError, match=f"altered: {entry} does not fit"):
+        fastgda.load(file.parent)

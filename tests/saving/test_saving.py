@@ -164,7 +164,7 @@ def test_the_old_or_the_new_run_is_there_at_every_step(job, result, run, tmp_pat
         patch.setattr(os, "fsync", copy_as_if_killed)
         other.save(run, overwrite=True)
     methods = [fastgda.load(copy).report.method for copy in copies]
-    assert methods == ["graphcta"] * 3 + ["auto"]
+    assert methods == sorted(methods, reverse=True) and len({*methods}) == 2
     for copy in copies:
         result.save(copy, overwrite=True)
         assert len(list(copy.iterdir())) == 2
@@ -188,8 +188,15 @@ FAULTS = {
     r"json is truncated": lambda run: edit_file(run, "*.json", lambda b: b[:200]),
     r"json is damaged.*report": lambda run: edit_manifest(run, lambda m: m.pop("report")),
     r"has no fastgda\.json": lambda run: (run / "fastgda.json").unlink(),
-    r"version 3.*upgrade": lambda run: edit_manifest(run, lambda m: m.update(format_version=3)),
-    r"'os\.system'.*upgrade": lambda run: edit_manifest(
+    r"version 4.*upgrade": lambda run: edit_manifest(run, lambda m: m.update(format_version=4)),
+    r"altered: format_version": lambda run: edit_manifest(
+        run, lambda m: m.update(format_version=1)
+    ),
+    r"altered: class_names": lambda run: edit_manifest(run, lambda m: m["class_names"].reverse()),
+    r"altered: graph\.shape": lambda run: edit_manifest(
+        run, lambda m: m["graph"].update(shape=[300, 10**12])
+    ),
+    r"altered: model\.kind": lambda run: edit_manifest(
         run, lambda m: m["model"].update(kind="os.system")
     ),
 }

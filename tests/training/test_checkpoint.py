@@ -11,7 +11,7 @@ import fastgda
 from fastgda import Checkpoint
 from fastgda.methods.registry import METHODS
 from tests.examples import MODELS, messy_graph
-from tests.jobs import adapt_briefly, assert_same_result, assert_same_tensors, contents, trained_job
+from tests.jobs import adapt_briefly, assert_same_result, assert_same_tensors, trained_job
 
 
 @pytest.fixture(scope="module")
@@ -89,31 +89,33 @@ def test_a_crash_in_another_thread_resumes_from_the_last_save(job, tmp_path):
     ]
 
 
-def test_another_job_is_refused(job, tmp_path):
+def test_the_progress_of_another_job_is_passed_over(job, tmp_path):
     model, source, target = job
-    same = {"model": model, "graph": target, "method": "graphcta", "checkpoint": tmp_path}
-    with pytest.raises(KeyboardInterrupt):
-        fastgda.adapt(**same, callback=press_ctrl_c)
-    before = contents(tmp_path)
-    nudged = target.x.clone()
-    nudged[-1, -1] = nudged[-1, -1].nextafter(torch.tensor(torch.inf))
-    for cause, change in [
-        ("data", {"graph": Data(nudged, target.edge_index)}),
-        ("data", {"graph": Data(target.x, target.edge_index[:, 1:])}),
-        ("model", {"model": fastgda.pretrain(source, epochs=1), "profile": model.profile}),
-        ("settings", {"method": fastgda.GraphCTA(momentum=0.5)}),
-        ("settings", {"method": "auto"}),
-        ("settings", {"embedding": "layers.0"}),
-        ("settings", {"profile": replace(model.profile, temperature=2.0)}),
-        ("seed", {"seed": 1}),
-    ]:
-        with pytest.raises(ValueError, match=f"differs in its {cause};"):
-            fastgda.adapt(**same | change)
-    with pytest.raises(ValueError, match="another job"):
-        fastgda.pretrain(source, checkpoint=tmp_path)
-    assert contents(tmp_path) == before
+    method = fastgda.GraphCTA(rounds=3)
+    same = {"model": model, "graph": target, "method": method, "checkpoint": tmp_path / "progress"}
 
-    (file,) = before
-    file.write_bytes(before[file][:-1])
-    with pytest.raises(ValueError, match=f"{file.name} is damaged"):
-        fastgda.adapt(**same)
+    def first_round(**change):
+        with pytest.raises(KeyboardInterrupt):
+            fastgda.adapt(**same | change, callback=lambda r: press_ctrl_c(rounds.append(r)))
+        return rounds[-1].number
+
+    rounds, nudged = [], target.x.clone()
+    assert first_round() == 1
+    nudged[-1, -1] = nudged[-1, -1].nextafter(torch.tensor(torch.inf))
+    for change in [
+        {"graph": Data(nudged, target.edge_index)},
+        {"graph": Data(target.x, target.edge_index[:, 1:])},
+        {"model": fastgda.pretrain(source, epochs=1), "profile": model.profile},
+        {"method": replace(method, momentum=0.5)},
+        {"embedding": "layers.0"},
+        {"profile": replace(model.profile, temperature=2.0)},
+        {"seed": 1},
+    ]:
+        assert first_round(**change) == 1
+    assert first_round() == 2  # and its own is still there
+
+    for file in same["checkpoint"].iterdir():
+        file.write_bytes(file.read_bytes()[:-1])
+    assert first_round() == 1
+    assert_same_result(fastgda.adapt(**same), fastgda.adapt(model, target, method))
+    assert not same["checkpoint"].exists()
