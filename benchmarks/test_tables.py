@@ -2,7 +2,7 @@
 
 The nodes have 16 columns of numbers and, if raw, also 5 of categories and 2 of dates. DuckDB then
 finds the categories and medians, and gives the same features as columns. It returns the edges as
-listed, like `directed=True`. The default also adds the reverse of each edge, sorts, and drops repeats.
+listed, like `directed=True`. The default also adds each edge's reverse, sorts, and drops repeats.
 """
 
 import duckdb
