@@ -13,7 +13,7 @@ from fastgda.evaluation import evaluate
 from fastgda.graph.edits import GraphEdits
 from fastgda.graph.graph import Graph
 from fastgda.io import write_scores
-from fastgda.io.atomic import atomic_write
+from fastgda.io.atomic import atomic_write, check_page
 from fastgda.report import Report, Sample, page
 
 
@@ -82,6 +82,7 @@ class Result:
         overwrite: bool = False,
     ) -> None:
         """Write one self-contained HTML page. With `labels`, it also scores the run."""
+        check_page(path, overwrite=overwrite)
         html = page.page(self, None if labels is None else evaluate(self, labels))
         with atomic_write(path, overwrite=overwrite) as staged:
             staged.write_text(html, encoding="utf-8")

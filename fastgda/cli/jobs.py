@@ -216,7 +216,7 @@ def predict(
     tally = Tally.of(graph)
     lines = [
         f"Scored {count:,} nodes.",
-        *(f"  note: {note}" for note in tally.notes),
+        *(f"  note: {note}" for note in tally.notes + tally.cautions),
         f"scores: {out}",
     ]
     return Answer("\n".join(lines), {"scores": out, "nodes": count, "tally": asdict(tally)})

@@ -81,12 +81,12 @@ def report(
     given: Given,
 ) -> Answer:
     """Print what a run did and which files are its outputs, or write it as an HTML page."""
-    from fastgda.io.atomic import check_output_file
+    from fastgda.io.atomic import check_page
     from fastgda.saving.runs import read_run, without_model
 
     if out is not None:
         check_apart([out], given)
-        check_output_file(out, overwrite=overwrite)
+        check_page(out, overwrite=overwrite)
     result = without_model(saved := read_run(run))
     if out is None:
         outputs = saved.outputs()

@@ -32,6 +32,15 @@ def check_output_file(path: str | Path, *, overwrite: bool) -> None:
     check_writable(path, overwrite=overwrite)
 
 
+def check_page(path: str | Path, *, overwrite: bool) -> None:
+    """A page replaces only a page."""
+    check_output_file(path := Path(path).expanduser(), overwrite=overwrite)
+    if path.is_file() and path.suffix.lower() not in (".html", ".htm"):
+        with path.open("rb") as file:
+            if (start := file.read(100)) and b"<!doctype html" not in start:
+                raise FileExistsError(f"{path} exists and is not an HTML page; choose another name")
+
+
 def check_folder(folder: Path, output: str | Path) -> None:
     """That `folder` takes new files, or can be made."""
     existing = next(each for each in (folder, *folder.parents) if each.exists())

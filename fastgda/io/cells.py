@@ -16,7 +16,8 @@ Kind = Literal["number", "boolean", "date", "list", "category", "empty", "other"
 # How exporters write a missing value.
 BLANKS = ["", "\\N", "#N/A", "NULL", "null", "NaN", "nan", "<NA>", "NaT"]
 # These are gaps too among numbers and dates, but may be categories: NA is Namibia.
-_GAPS = pa.array([*BLANKS, "NA", "N/A", "n/a", "na", "None", "none", "Null", "unknown", "-", "?"])
+GAPS = pa.array([*BLANKS, "NA", "N/A", "n/a", "na", "None", "none", "Null", "unknown", "-", "?"])
+_NO_DATES = pa.array(["0000-00-00", "0000-00-00 00:00:00", "infinity", "-infinity"])
 _TRUTHS = pa.array(["false", "true", "f", "t", "no", "yes", "n", "y", "0", "1", "0.0", "1.0"])
 _LIST = r"^[\[{]\s*[+-]?\.?\d[\d\s,.eE+-]*[\]}]$"
 _PATTERNS: dict[Kind, str] = {
@@ -47,7 +48,7 @@ class Cells:
     def filled(self) -> pa.ChunkedArray:
         """The text without surrounding spaces, and null in each gap."""
         if self._filled is None:
-            self._filled = _without(pc.utf8_trim_whitespace(self.array.cast(pa.string())), _GAPS)
+            self._filled = _without(pc.utf8_trim_whitespace(self.array.cast(pa.string())), GAPS)
         return self._filled
 
     @property
@@ -83,7 +84,9 @@ class Cells:
                 else self.array.cast(pa.timestamp("ms"))
             )
             return _seconds(stamps) / DAY, None
-        seconds, date_format = parse_dates(self.filled, date_format, self.place)
+        seconds, date_format = parse_dates(
+            _without(self.filled, _NO_DATES), date_format, self.place
+        )
         return seconds / DAY, date_format
 
     def lists(self) -> np.ndarray | None:
@@ -149,7 +152,7 @@ class Cells:
 
     def _kind_of_text(self) -> Kind:
         sample = _spaced(self.array)
-        sample = _without(pc.utf8_trim_whitespace(sample), _GAPS).drop_null()
+        sample = _without(pc.utf8_trim_whitespace(sample), GAPS).drop_null()
         if 10 * len(sample) < min(_SAMPLE, len(self)):
             sample = _spaced(self.filled.drop_null())
         if not len(sample):
@@ -157,7 +160,8 @@ class Cells:
         for kind, pattern in _PATTERNS.items():
             if 2 * pc.sum(pc.match_substring_regex(sample, pattern)).as_py() >= len(sample):
                 return kind
-        return "category"
+        words = set(pc.utf8_lower(sample).unique().to_pylist())
+        return "boolean" if words in ({"t", "f"}, {"y", "n"}, {"yes", "no"}) else "category"
 
     def _refuse(self, is_bad: pa.ChunkedArray, expected: str) -> None:
         if (row := pc.index(is_bad, True).as_py()) >= 0:

@@ -40,13 +40,16 @@ def parse_dates(
         database.register("cells", pa.table({"cell": text}))
 
         def seconds(day: str | None, rows: str = "cells") -> np.ndarray:
+            iso = (
+                r"regexp_replace(cell, '\[.*\]$| ([+-]\d\d:?\d\d)$', '\1')"  # Neo4j's, Snowflake's
+            )
             is_iso = f"regexp_matches(cell, '^{_ISO}')"
             other = "NULL" if day is None else "try_strptime(cell, $formats)"
             # %Y would take 24 for the year 24.
             is_whole = "regexp_matches(cell, '\\d{4}')" if "%Y" in (day or "") else "true"
             sql = (
                 f"SELECT coalesce(if({is_whole}, epoch({other}::TIMESTAMPTZ), NULL),"
-                f" if({is_iso}, epoch(TRY_CAST(cell AS TIMESTAMPTZ)), NULL)) FROM {rows}"
+                f" if({is_iso}, epoch(TRY_CAST({iso} AS TIMESTAMPTZ)), NULL)) FROM {rows}"
             )
             times = [""] if any(part in (day or "") for part in ("%H", "%I")) else _TIME_FORMATS
             formats = {} if day is None else {"formats": [day + time for time in times]}

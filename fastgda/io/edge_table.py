@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import torch
 
 from fastgda.io import features
-from fastgda.io.cells import BLANKS, Cells
+from fastgda.io.cells import GAPS, Cells
 from fastgda.io.ids import comparable, first_respelt, positions
 from fastgda.io.names import listed
 from fastgda.io.options import Options
@@ -75,7 +75,7 @@ def _meet_unknown(
     order = np.argsort(sides, kind="stable").argsort()
     values = pa.chunked_array([*unknown[0].chunks, *unknown[1].chunks], known.type).take(order)
     text = values.cast(pa.string()).fill_null("")
-    is_blank = pc.is_in(text, pa.array(BLANKS)).to_numpy()
+    is_blank = pc.is_in(text, GAPS).to_numpy()
 
     def refusal(place: int, problem: str) -> ValueError:
         return ValueError(f"{table.place(rows[place], ends[sides[place]])}: {problem}")
@@ -106,7 +106,7 @@ def _weights(
     name, cells = table.columns[column], Cells(array, partial(table.place, column=column))
     if not len(cells):
         return np.empty(0, np.float32), options.before.weight_fill, 0
-    decimal = options.decimal or features.mark_of([cells], table.separator)
+    decimal = features.mark_of([cells], table.separator, options)
     if cells.kind not in ("number", "boolean"):
         found = "is wholly empty" if cells.kind == "empty" else f"holds {cells.example()}"
         raise ValueError(f"{table.name}: the column {name!r} must hold weights, but {found}")
@@ -149,7 +149,7 @@ def _end_columns(table: Table, node_ids: pa.Array, options: Options, directed: b
         table.expect(options.edge_columns)
         return [table.column(name) for name in options.edge_columns]
     before = options.before.edge_columns or ()
-    if len(before) == 2 and all(map(table.has, before)):
+    if len(before) == 2 and any(map(table.has, before)):
         return [table.column(name) for name in before]
     for pair in END_NAMES:
         source, target = (table.usual_column([name, f"{name}_id"]) for name in pair)

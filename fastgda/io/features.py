@@ -13,11 +13,13 @@ import torch
 
 from fastgda.io.cells import DAY, Cells
 from fastgda.io.numbers import decimal_mark
+from fastgda.io.options import Options
 from fastgda.io.reading import Column
 
 MOST_CATEGORIES = 100
 _LEAST_ROWS, _LEAST_SHARE = 5, 0.001  # that a category needs for a feature of its own
 _LEAST_COVER = 0.1  # of a column's cells; if its common values hold fewer, it is names or text
+_FAR = 10  # times the source's range
 _BLOCK = 1 << 19  # numbers written at a time, which stay in cache
 
 
@@ -27,7 +29,7 @@ class Encoded(NamedTuple):
     column: Column
     values: np.ndarray
     is_gap: np.ndarray | None
-    unusual: int = 0  # rows of a new category, or of a date outside the range
+    unusual: int = 0  # rows of a new category, or of a date or number outside the range
 
 
 def in_threads(function: Callable[..., Any], *arguments: Iterable[Any]) -> list[Any]:
@@ -35,12 +37,13 @@ def in_threads(function: Callable[..., Any], *arguments: Iterable[Any]) -> list[
         return list(pool.map(function, *arguments))
 
 
-def mark_of(columns: Sequence[Cells], separator: str | None) -> str:
+def mark_of(columns: Sequence[Cells], separator: str | None, options: Options) -> str:
     """The decimal mark of a table's columns of numbers."""
     texts = [cells for cells in columns if cells.is_text and cells.kind == "number"]
-    default = None if separator == ";" else "."  # beside semicolons, 1.250 often means 1250
-    if default and all(cells.is_plain_text for cells in texts):
-        return default
+    # Beside semicolons, 1.250 often means 1250.
+    default = "," if options.before.had_commas else None if separator == ";" else "."
+    if options.decimal or not texts or (default == "." and all(c.is_plain_text for c in texts)):
+        return options.decimal or "."
     return decimal_mark([(cells.filled, cells.place) for cells in texts], default)
 
 
@@ -72,7 +75,7 @@ def apply(
     """The features of a column that was fitted on another table."""
     about = f"{table}: the column {column.name!r}"
     if cells.kind == "empty":
-        raise ValueError(f"{about} is wholly empty")
+        raise ValueError(f"{about} is wholly empty; if it may be, train the model without it")
     kinds = {column.kind, cells.kind}
     is_truth = column.kind == "boolean" and cells.kind in ("boolean", "number", "category")
     is_truth |= (column.kind, cells.kind) == (
@@ -87,7 +90,9 @@ def apply(
     elif is_truth:
         return _filled(column, cells.booleans()[:, None], cells=cells)
     elif kinds == {"number"}:
-        return _filled(column, cells.numbers(decimal)[:, None], cells=cells)
+        values, reach = cells.numbers(decimal), _FAR * (column.high - column.low)
+        far = int(((values < column.low - reach) | (values > column.high + reach)).sum())
+        return _filled(column, values[:, None], cells=cells)._replace(unusual=far if reach else 0)
     elif kinds == {"date"} or (column.date_format and cells.is_text):
         return _days(column, cells.dates(date_format or column.date_format)[0])
     elif kinds == {"list"}:
@@ -195,15 +200,17 @@ def _fit_categories(name: str, cells: Cells, is_stated: bool) -> Encoded | str:
 
 
 def _one_hot(column: Column, values: pa.Array, rows: np.ndarray) -> Encoded:
-    """A value that is not known as it is spelt may be so in another case or Unicode form."""
+    """A value that is not known as it is spelt may be so in another case, form or padding."""
     known = pa.array(column.values, pa.string())
-    alike = pc.index_in(
-        *(pc.utf8_lower(pc.utf8_normalize(each, "NFC")) for each in (values, known))
-    )
+    alike = pc.index_in(_bare(values), _bare(known))
     places = pc.coalesce(pc.index_in(values, known), alike).fill_null(-1).to_numpy()
     features, is_gap = np.append(places, -1).astype(np.int16)[rows], rows < 0
     unusual = int((features < 0).sum() - is_gap.sum())
     return Encoded(column, features, is_gap if is_gap.any() else None, unusual)
+
+
+def _bare(values: pa.Array) -> pa.Array:
+    return pc.utf8_ltrim(pc.utf8_lower(pc.utf8_normalize(values, "NFC")), "0")
 
 
 def _are_like(values: Sequence[str], cells: Cells) -> bool:

@@ -11,6 +11,7 @@ import torch
 
 from fastgda.io.database import BATCH_ROWS, connect
 
+_ROUNDED = r"^\d(\.\d+)?[eE]\+\d+$"
 _AS_NUMBER = r"^0*(\d+)(\.0+)?$"
 
 
@@ -42,25 +43,40 @@ def comparable(*ids: Any) -> list[Any]:
     """Arrays of ids in one type, so that 7 matches 7.0 and "7", but not "007"."""
     if len({array.type for array in ids}) == 1:
         return list(ids)
-    if all(pa.types.is_integer(array.type) or pa.types.is_floating(array.type) for array in ids):
-        with suppress(pa.ArrowInvalid):  # fractions, or hashes of 64 bits
-            return [array.cast(pa.int64()) for array in ids]
-    return [array.cast(pa.string()) for array in ids]
+    arrays = [*map(_whole, ids)]
+    if all(pa.types.is_integer(array.type) for array in arrays):
+        with suppress(pa.ArrowInvalid):  # hashes of 64 bits
+            return [array.cast(pa.int64()) for array in arrays]
+    return [array.cast(pa.string()) for array in arrays]
+
+
+def _whole(ids: Any) -> Any:
+    """pandas turns integers into floats beside a gap. Arrow refuses those that have lost digits."""
+    if not pa.types.is_floating(ids.type):
+        return ids
+    whole = pc.if_else(pc.is_nan(ids), None, ids).cast(pa.int64())
+    whole.cast(ids.type)
+    return whole
 
 
 def first_respelt(unknown: Any, node_ids: Any) -> tuple[int, str] | None:
-    """The first that is a node's id as Excel or pandas rewrites numbers, and a message."""
-    unknown = unknown.cast(pa.string())
-    if not pc.any(pc.match_substring_regex(unknown, _AS_NUMBER)).as_py():
+    """The first that is a node's id in another spelling, and a message."""
+    unknown, known = unknown.cast(pa.string()), node_ids.cast(pa.string())
+    if (place := pc.index(pc.match_substring_regex(unknown, _ROUNDED), True).as_py()) >= 0:
+        return place, f"the id {unknown[place].as_py()!r} was saved as a number; save ids as text"
+    if not len(unknown):
         return None
-    texts = unknown, node_ids.cast(pa.string())
-    twins = pc.index_in(
-        *(pc.replace_substring_regex(ids, _AS_NUMBER, r"\1") for ids in texts), skip_nulls=True
-    )
-    if (place := pc.index(twins.is_valid(), True).as_py()) < 0:
+    twins = pc.index_in(_bare(unknown), bare := _bare(known), skip_nulls=True)
+    place = pc.index(twins.is_valid(), True).as_py()
+    if place < 0 or len(bare.unique()) < len(bare):  # where the nodes differ only so, it matters
         return None
     return place, (
         f"no node has the id {unknown[place].as_py()!r}, but one has "
-        f"{node_ids[twins[place].as_py()].as_py()!r}; write ids alike in both tables, "
-        "with the same leading zeros and no '.0'"
+        f"{known[twins[place].as_py()].as_py()!r}; write ids alike in both tables, "
+        "with the same letter case and leading zeros, and no '.0'"
     )
+
+
+def _bare(ids: Any) -> Any:
+    ids = pc.utf8_lower(pc.utf8_trim_whitespace(ids))
+    return pc.replace_substring_regex(ids, _AS_NUMBER, r"\1")

@@ -21,6 +21,7 @@ from fastgda.io.table import Table
 ID_NAMES = ["id", "node_id", "node"]
 ID_ENDING = re.compile(r"([\s_-](?i:id)|[a-z]I[dD])$")  # account_id or txId, but not paid
 LABEL_NAMES = ["label", "labels", "class", "y", "target"]
+_NEO4J_LABELS = (":LABEL", "_labels")
 _TOTALS = ("total", "totals", "grandtotal", "sum")
 
 
@@ -31,6 +32,7 @@ class Nodes(NamedTuple):
     labels: tuple[Tensor, list[str]] | None
     features: list[Encoded]
     left_out: dict[str, str]
+    decimal: str
 
 
 def read_nodes(table: Table, options: Options) -> Nodes:
@@ -68,7 +70,7 @@ def read_nodes(table: Table, options: Options) -> Nodes:
     ids = node_ids(table, key, arrays[0], options)
     refuse_repeats(table, key, ids)
     cells = in_threads(Cells, arrays[len(keys) :], [partial(table.place, column=c) for c in chosen])
-    encoded, left_out = _encoded(table, chosen, cells, options)
+    encoded, left_out, decimal = _encoded(table, chosen, cells, options)
     _refuse_totals(table, ids, encoded)
     labels = None
     if label is not None:
@@ -76,7 +78,7 @@ def read_nodes(table: Table, options: Options) -> Nodes:
         labels = encode_labels(arrays[len(keys) - 1].combine_chunks(), options.class_names, place)
     id_name = False if key is None else table.columns[key]
     label_name = None if label is None else table.columns[label]
-    return Nodes(ids, id_name, label_name, labels, encoded, left_out)
+    return Nodes(ids, id_name, label_name, labels, encoded, left_out, decimal)
 
 
 def id_column(table: Table, options: Options, others: Sequence[int] = ()) -> int | None:
@@ -128,6 +130,8 @@ def node_ids(
         ids = ids.cast(pa.string())
     if (row := ids.cast(pa.string()).fill_null("").index("").as_py()) >= 0:
         raise ValueError(f"{table.place(row, column)}: the id is empty")
+    if table.text and (row := ids.index(table.columns[column]).as_py()) >= 0:
+        raise ValueError(f"{table.place(row, column)}: the header comes again")
     is_asked = "" in (options.id_column, options.before.id_column)
     if not table.columns[column] and not is_asked and _may_count_rows(table, ids):
         raise _cannot_tell_ids(table, ", or to '' if the numbers of the unnamed column are the ids")
@@ -137,14 +141,17 @@ def node_ids(
 def refuse_repeats(
     table: Table, column: int | None, ids: pa.Array, values: np.ndarray | None = None
 ) -> np.ndarray:
-    """The first row of each id. With `values`, an id may come again with the same one."""
+    """The row that counts for each id. With `values`, an id may come again with the same one."""
     numbers = ids.dictionary_encode().indices.to_numpy()  # in order of first appearance
     rows = np.arange(len(ids))
     if column is None or numbers[-1] == len(ids) - 1:
         return rows
     firsts = np.unique(numbers, return_index=True)[1]
-    values = rows if values is None else values
-    if (differs := values != values[firsts[numbers]]).any():
+    if values is None:
+        values = rows
+    else:  # a row without a label says nothing
+        firsts[numbers[values >= 0][::-1]] = rows[values >= 0][::-1]
+    if (differs := (values != values[firsts[numbers]]) & (values >= 0)).any():
         row = int(differs.argmax())
         raise ValueError(
             f"{table.place(row, column)}: the id {ids[row].as_py()!r} is already in data row "
@@ -155,7 +162,7 @@ def refuse_repeats(
 
 def _encoded(
     table: Table, chosen: list[int], cells: list[Cells], options: Options
-) -> tuple[list[Encoded], dict[str, str]]:
+) -> tuple[list[Encoded], dict[str, str], str]:
     names = options.wanted_columns or [table.columns[column] for column in chosen]
     known = options.known_columns(names)
     if known is None:
@@ -164,16 +171,26 @@ def _encoded(
     else:
         is_category = [column.kind == "category" for column in known]
     numbers = [each for each, stated in zip(cells, is_category, strict=True) if not stated]
-    decimal = options.decimal or features.mark_of(numbers, table.separator)
+    decimal = features.mark_of(numbers, table.separator, options)
     settings: dict[str, Any] = {"decimal": decimal, "date_format": options.date_format}
     if known is not None:
-        return in_threads(partial(features.apply, table=table.name, **settings), known, cells), {}
+        return (
+            in_threads(partial(features.apply, table=table.name, **settings), known, cells),
+            {},
+            decimal,
+        )
     fitted = in_threads(partial(features.fit, **settings), names, cells, is_category)
+    if not options.wanted_columns:
+        kinds = "it holds Neo4j's labels, which may give the class away"
+        fitted = [
+            kinds if name in _NEO4J_LABELS else each
+            for name, each in zip(names, fitted, strict=True)
+        ]
     left_out = {name: why for name, why in zip(names, fitted, strict=True) if isinstance(why, str)}
     if left_out and (options.wanted_columns or len(left_out) == len(names)):
         name, why = next(iter(left_out.items()))
         raise ValueError(f"{table.name}: the column {name!r} cannot be a feature, as {why}")
-    return [each for each in fitted if not isinstance(each, str)], left_out
+    return [each for each in fitted if not isinstance(each, str)], left_out, decimal
 
 
 def _feature_column(table: Table, name: str) -> int:
@@ -190,7 +207,7 @@ def _usual_label_column(table: Table, ignored: Sequence[int] | set[int]) -> int 
     candidates = [
         name
         for column, name in enumerate(table.columns)
-        if loose(name) in LABEL_NAMES and name != "_labels" and column not in ignored
+        if loose(name) in LABEL_NAMES and name not in _NEO4J_LABELS and column not in ignored
     ]
     if len(candidates) > 1:
         raise ValueError(f"{table.name}: set label_column to one of {listed(candidates)}")

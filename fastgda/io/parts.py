@@ -49,7 +49,17 @@ class ParquetFile:
         self.columns: list[str] = self._select("*", "LIMIT 0").column_names
 
     def read(self, keys: Sequence[int], others: Sequence[int]) -> pa.Table:
-        return self._select(", ".join(f"#{c + 1} AS v{i}" for i, c in enumerate((*keys, *others))))
+        from pyarrow import parquet
+
+        chosen = [*keys, *others]
+        table = self._select(", ".join(f"#{c + 1} AS v{i}" for i, c in enumerate(chosen)))
+        # DuckDB gives a duration as a bare count, whose unit only Arrow's schema has.
+        stored = parquet.read_schema(self.name).types
+        types = (
+            stored[c] if pa.types.is_duration(stored[c]) else own.type
+            for c, own in zip(chosen, table.schema, strict=True)
+        )
+        return table.cast(pa.schema(zip(table.column_names, types, strict=True)))
 
     def _select(self, cells: str, rest: str = "") -> pa.Table:
         sql = f"SELECT {cells} FROM read_parquet($path, hive_partitioning=false) {rest}"
@@ -98,6 +108,8 @@ def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
             ],
             None if column.num_chunks else pa.string(),
         )
+    if getattr(column.type, "extension_name", None) == "arrow.uuid":
+        return pa.chunked_array([[each and str(each) for each in column.to_pylist()]], pa.string())
     if column.type in (pa.large_string(), pa.string_view()):
         return column.cast(pa.string())
     return column

@@ -1,5 +1,6 @@
 """`read_graph` and `read_labels`: pick the reader for each kind of source."""
 
+import logging
 import os
 from collections import Counter
 from collections.abc import Sequence
@@ -29,6 +30,7 @@ from fastgda.io.reading import Reading, Tally, UnknownNodes
 from fastgda.io.schema import Schema
 from fastgda.io.table import Table, is_frame
 
+_log = logging.getLogger("fastgda")
 _CARRIED_OVER = ("directed", "unknown_nodes", "decimal", "encoding")
 
 
@@ -172,12 +174,16 @@ def read_labels(
     unused = known.filter(np.bincount(rows + 1, minlength=len(known) + 1)[1:] == 0)
     if respelt := first_respelt(unused, ids):
         raise ValueError(f"{name}: {respelt[1]}")
+    if (y < 0).all():
+        raise ValueError(f"{name}: there are no labels")
     y = torch.where(rows < 0, -1, y[rows])
     if (y < 0).all():
         raise ValueError(
             f"{name}: no node has a label; its ids look like {known[0].as_py()!r} "
             f"and the graph's like {ids[0].as_py()!r}"
         )
+    if len(unused):
+        _log.warning(f"{name}: {len(unused):,} of its {len(known):,} ids are not in the graph.")
     return y
 
 
@@ -222,6 +228,7 @@ def _reading(options: Options, rows: Nodes | None, links: Edges | None) -> Readi
             id_column=rows.id_column,
             label_column=rows.label_column or reading.label_column,
             columns=tuple(part.column for part in rows.features),
+            had_commas=rows.decimal == ",",
             left_out=reading.left_out or rows.left_out,
         )
     if links is None:
@@ -243,13 +250,15 @@ def _tally(given: Options, like: object, rows: Nodes | None, links: Edges | None
     return Tally(
         is_fitted_here=like is None,
         stated=tuple(n for n in ("directed", "weight_column") if getattr(given, n) is not None),
-        edge_rows=links.rows if links else 0,
+        node_rows=len(rows.ids) if rows else 0,
+        edge_rows=links.rows if links else None,
         edges_dropped=links.rows - links.edge_index.shape[1] if links else 0,
         nodes_added=len(links.node_ids) - len(rows.ids) if links and rows else 0,
         weight_gaps=links.weight_gaps if links else 0,
         gaps={p.column.name: int(p.is_gap.sum()) for p in parts if p.is_gap is not None},
         new_values={p.column.name: p.unusual for p in unusual if p.column.kind == "category"},
         out_of_range={p.column.name: p.unusual for p in unusual if p.column.kind == "date"},
+        far_numbers={p.column.name: p.unusual for p in unusual if p.column.kind == "number"},
     )
 
 

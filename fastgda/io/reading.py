@@ -77,6 +77,7 @@ class Reading:
     directed: bool | None = None
     unknown_nodes: UnknownNodes | None = None
     decimal: str | None = None
+    had_commas: bool = False  # as decimal marks, which settles what a later 1,250 means
     encoding: str | None = None
     columns: tuple[Column, ...] = ()
     left_out: dict[str, str] = field(default_factory=dict)  # a column's name -> why
@@ -118,18 +119,21 @@ class Tally:
     Attributes:
         is_fitted_here: Whether the encoding came from this table, and not from `like`.
         stated: The options that were given outright.
-        gaps: By column, as are `new_values` of categories and dates `out_of_range`; in rows.
+        gaps: By column, in rows, as are `new_values` of categories, dates `out_of_range`, and
+            `far_numbers`, which lie over ten times the source's range outside it.
     """
 
     is_fitted_here: bool = True
     stated: tuple[str, ...] = ()
-    edge_rows: int = 0
+    node_rows: int = 0
+    edge_rows: int | None = None
     edges_dropped: int = 0
     nodes_added: int = 0
     weight_gaps: int = 0
     gaps: dict[str, int] = field(default_factory=dict)
     new_values: dict[str, int] = field(default_factory=dict)
     out_of_range: dict[str, int] = field(default_factory=dict)
+    far_numbers: dict[str, int] = field(default_factory=dict)
 
     @classmethod
     def of(cls, graph: object) -> "Tally":
@@ -138,8 +142,9 @@ class Tally:
 
     @property
     def notes(self) -> list[str]:
+        rows = self.edge_rows or 0
         counts = {
-            f"of {self.edge_rows:,} edges were dropped for an unknown node": self.edges_dropped,
+            f"of {rows:,} edges were dropped for an unknown node": self.edges_dropped,
             "nodes that only the edge table names were added": self.nodes_added,
             "empty edge weights became the source's median": self.weight_gaps,
         }
@@ -147,10 +152,22 @@ class Tally:
             "Empty cells were filled": self.gaps,
             "Rows hold a category that was rare or absent in the source": self.new_values,
             "Dates outside the source's range count as its nearest end": self.out_of_range,
+            "Numbers lie far outside the source's range": self.far_numbers,
         }
         return [f"{count:,} {what}." for what, count in counts.items() if count] + [
             f"{what}: {_by_column(each)}." for what, each in by_column.items() if each
         ]
+
+    @property
+    def cautions(self) -> list[str]:
+        """Signs that an export has failed or changed its form."""
+        found = ["The edge table has no rows."] if self.edge_rows == 0 else []
+        if 2 * self.edges_dropped > (self.edge_rows or 0):
+            found.append("Most edges were dropped for an unknown node.")
+        unlike = self.new_values | self.far_numbers
+        if names := [name for name, rows in unlike.items() if 2 * rows > self.node_rows]:
+            found.append(f"Most values of {listed(names)} are unlike any of the source's.")
+        return found
 
 
 def check_alike(model: Reading | None, graph: object, wanted: list[str] | None) -> None:

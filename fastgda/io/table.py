@@ -42,6 +42,13 @@ class Table(ExitStack):
         self.separator = self.text.separator if self.text else None
         self._rename(first.columns)
 
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+        super().__exit__(kind, error, traceback)
+        if isinstance(error, pa.ArrowException) and not isinstance(error, MemoryError | OSError):
+            raise ValueError(
+                f"{self.name}: ids and labels are text or integers ({error})"
+            ) from None
+
     def drop_header(self) -> None:
         """The first row is data, and the columns are called column0, column1, ..."""
         for part in self._parts:

@@ -1,4 +1,4 @@
-"""A file of delimited text. DuckDB finds the separator and reads the cells, all as text."""
+"""A file of delimited text. DuckDB reads the cells, all as text."""
 
 import codecs
 import csv
@@ -9,7 +9,7 @@ import shutil
 import statistics
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -19,7 +19,6 @@ import pyarrow as pa
 from fastgda.io.database import query
 from fastgda.io.formats import table_format
 
-# Left to the sniffer, ids that start with ' or # would pass for quotes or comments.
 _DIALECT = """header=false, quote='"', escape='"', comment='', compression='none'"""
 _COMMENT = re.compile(r"[#%]+(\s|$)")  # as in SNAP's and KONECT's edge lists
 _TOP_LINES = 200
@@ -30,7 +29,7 @@ _NAME_THE_ENCODING = (
 _FAULTS = {
     "MISSING COLUMNS": "has fewer cells than the header",
     "TOO MANY COLUMNS": "has more cells than the header",
-    "UNQUOTED VALUE": "has a stray or unclosed quote",
+    "UNQUOTED VALUE": 'has a stray or unclosed quote; within quotes, write "" and not \\"',
     "INVALID ENCODING": f"is not UTF-8; {_NAME_THE_ENCODING}",
 }
 
@@ -52,15 +51,8 @@ class TextFile:
         self._path = _as_plain_utf8(path, encoding, files)
         lines = self._top_lines()
         self.comment_lines = len([*itertools.takewhile(_COMMENT.match, lines)]) if comments else 0
-        skip = f"skip={self.comment_lines}, " if self.comment_lines else ""
-        self.separator = self._query(
-            f"SELECT Delimiter FROM sniff_csv($path, {_DIALECT}, all_varchar=true,"
-            f" {skip}sample_size=2048, null_padding=true, ignore_errors=true)"
-        )[0][0].as_py()
+        self.separator = _separator(lines[self.comment_lines :])
         rows = self._rows(lines)
-        if 2 * sum(len(row.cells) > 1 for row in rows) < len(rows):
-            self.separator = " "  # which is not among the sniffer's candidates
-            rows = self._rows(lines)
         self.title_rows = self._title_rows(rows)
         self._skip, self.columns = rows[self.title_rows]
         self.top = [row.cells for row in rows[self.title_rows :]]
@@ -139,6 +131,22 @@ class TextFile:
 
     def _query(self, sql: str) -> pa.Table:
         return query(self._database, self.name, sql, path=glob.escape(str(self._path.absolute())))
+
+
+def _separator(lines: list[str]) -> str:
+    """The one that cuts the most lines into equally many cells, or else a space.
+
+    DuckDB's sniffer takes another as soon as a title or one bad line is among those that it sees.
+    """
+
+    def even_rows(separator: str) -> int:
+        widths: Counter[int] = Counter()
+        with suppress(csv.Error):
+            widths.update(len(row) for row in csv.reader(lines, delimiter=separator) if row[1:])
+        return max(widths.values(), default=0)
+
+    best = max("\t;|,", key=even_rows)  # a tie is not a comma, which may be a decimal mark
+    return best if 2 * even_rows(best) >= even_rows(" ") and even_rows(best) else " "
 
 
 def _as_plain_utf8(path: Path, encoding: str | None, files: ExitStack) -> Path:

@@ -64,4 +64,5 @@ def record(
         ranks=ranks.count(),
         edges_dropped=tally.edges_dropped,
         nodes_added=tally.nodes_added,
+        input_cautions=tuple(tally.cautions),
     )

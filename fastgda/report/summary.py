@@ -41,6 +41,7 @@ class Report:
     ranks: int = 1
     edges_dropped: int = 0  # rows of the edge table that named an unknown node
     nodes_added: int = 0  # that only the edge table names
+    input_cautions: tuple[str, ...] = ()  # about the tables
 
     @property
     def plan(self) -> str:
@@ -58,11 +59,9 @@ class Report:
     @property
     def cautions(self) -> list[str]:
         """Reasons to check the scores before use. They are rules of thumb, and need no labels."""
-        found = []
+        found = list(self.input_cautions)
         if self.predictions_changed > _MANY_CHANGED * self.nodes:
             found.append("More than a third of the predictions changed.")
-        if self.edges_dropped > self.edges:
-            found.append("More edges were dropped for an unknown node than were kept.")
         for name, before, after in self.classes:
             small, large = sorted((before, after))
             if after == 1 and self.nodes >= _NOTABLE_NODES:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from fastgda.graph.edits import GraphEdits
 from fastgda.graph.graph import Graph
-from fastgda.io.atomic import check_output_file
+from fastgda.io.atomic import check_output_file, check_page
 from fastgda.io.schema import Schema
 from fastgda.io.scores import scores_format
 from fastgda.report import Report, Sample
@@ -91,11 +91,12 @@ def check_run_destination(
         places[j].is_relative_to(places[i]) for i, j in permutations(range(len(places)), 2) if i
     ):
         raise ValueError("each output needs its own path")
+    check_destination(path, "run", overwrite)
     if scores is not None:
         scores_format(scores)
-    check_destination(path, "run", overwrite)
-    for file in files:
-        check_output_file(file, overwrite=overwrite)
+        check_output_file(scores, overwrite=overwrite)
+    if report is not None:
+        check_page(report, overwrite=overwrite)
 
 
 def _is_earlier_output(file: Path) -> bool:
@@ -108,7 +109,9 @@ def _is_earlier_output(file: Path) -> bool:
 def read_run(path: str | Path) -> Saved:
     saved = read_saved(path)
     if saved.manifest.get("kind") != "run":
-        raise ValueError(f"{path} is a saved model, not a run; open it with fastgda.load_model")
+        raise ValueError(
+            f"{path} is a saved model, not a run; adapt it, or open it with load_model"
+        )
     return saved
 
 

@@ -207,6 +207,7 @@ def test_a_bad_file_gives_one_line_and_loses_nothing(cli, file, change, cause):
         (f"{ADAPT} --report today/edges.csv --overwrite", 2, "is an input"),
         (f"{ADAPT} --report run/fastgda.json --overwrite", 2, "saved model's own file"),
         (f"{ADAPT} --report model/fastgda.json --overwrite", 2, "saved model's own file"),
+        (f"{ADAPT} --report june/nodes.csv --overwrite", 2, "not an HTML page"),
         (f"{ADAPT} --report run/scores.csv", 2, "its own path"),
         (f"{ADAPT} --scores june/nodes.csv/s.csv", 2, "nodes.csv is a file"),
         (f"adapt model {TODAY} --out june/nodes.csv/run", 2, "nodes.csv is a file"),

@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import torch
+from pyarrow import parquet
 from torch_geometric.nn import GCN
 
 import fastgda
@@ -100,6 +101,7 @@ def test_a_column_that_has_changed_is_an_error(june, save, row, cause):
         "1/13/2026|2/2/2026 12:00 AM",
         "13.01.2026|02.02.2026 00:00",
         "13 Jan 2026|2 Feb 2026",
+        "2026-01-12 16:00:00.000 -0800|2026-02-02T01:00:00+01:00[Europe/Paris]",
         "2026/01/13|2026-02-02 01:00:00+01:00",
     ],
 )
@@ -157,13 +159,58 @@ def test_edges_to_unknown_nodes_are_dropped_or_their_nodes_added(tables, save):
     assert graph.edge_index.tolist() == [[0, 3], [1, 0]] and graph.edge_weight.tolist() == [5, 2]
     assert (graph.tally.edges_dropped, graph.tally.weight_gaps, graph.x.tolist()) == (3, 1, X)
     with pytest.raises(ValueError, match="no edge joins nodes"):
-        read_graph(tables[0], save("payer,payee,sum\nA,B,1\n", "other.csv"), like=graph)
+        read_graph(tables[0], save("payer,payee,sum\nx,y,1\n", "other.csv"), like=graph)
 
     graph = read_graph(*tables, **ENDS, unknown_nodes="add")
     assert graph.node_ids.to_pylist() == [*"abcd", "zed", "yo"] and graph.y[4:].tolist() == [-1, -1]
     assert graph.edge_index.tolist() == [[0, 1, 4, 3], [1, 4, 5, 0]]
     assert graph.x.tolist() == [[*row, 0] for row in X] + [[0, 0, 1, 0, 20, 1, 1, 1, 0, 0, 1]] * 2
     assert (graph.tally.edges_dropped, graph.tally.nodes_added) == (1, 2)
+
+
+@pytest.mark.parametrize(
+    ("ids", "ends", "cause"),
+    [
+        (["A1", "A2"], ["A1", "a2"], "'a2', but one has 'A2'"),
+        (["100000", "7"], ["7", "1e+05"], "saved as a number"),
+        ([2**53 + 1, 2**53 + 2], [2.0**53 + 2, None], "ids and labels are text or integers"),
+    ],
+)
+def test_respelt_ids_are_never_dropped_or_added(ids, ends, cause):
+    nodes, edges = pa.table({"id": ids, "f": [1, 2]}), pa.table({"src": ends, "dst": ends[::-1]})
+    for unknown_nodes in "drop", "add":
+        with pytest.raises(ValueError, match=cause):
+            read_graph(nodes, edges, unknown_nodes=unknown_nodes)
+
+
+def test_missing_and_float_ends_make_no_nodes(save):
+    nodes = save("id,f\n100000000001,1\n100000000002,2\n")
+    frame = pd.DataFrame({"src": [10**11 + 1] * 2, "dst": [10**11 + 2, None]})
+    for edges in frame, save(frame.astype("Int64").to_csv(index=False, na_rep="NA"), "e.csv"):
+        graph = read_graph(nodes, edges, unknown_nodes="add", directed=True)
+        assert graph.num_nodes == 2 and graph.edge_index.tolist() == [[0], [1]]
+
+
+def test_a_duration_is_in_seconds_whatever_its_unit(tmp_path):
+    for unit in "ns", "us":
+        spans = pa.array([dt.timedelta(minutes=2)], pa.duration(unit))
+        parquet.write_table(pa.table({"id": [1], "wait": spans}), tmp_path / "t.parquet")
+        assert read_graph(tmp_path / "t.parquet").x.item() == 120
+
+
+def test_what_the_source_settled_holds_tonight(save):
+    edges = save("payer,payee\na,b\n", "edges.csv")
+    source = read_graph(save("id\tf\tvip\na\t1,5\tt\nb\t2\tf\n"), edges)
+    tonight = "id\tf\tvip\na\t{}\ttrue\nb\t900\tfalse\n"
+    assert read_graph(save(tonight.format("1,250")), edges, like=source).x[0].tolist() == [1.25, 1]
+    with pytest.raises(ValueError, match="ambiguous"):
+        read_graph(save(tonight.format("1.250")), edges, like=source)
+    with pytest.raises(ValueError, match="no column is called 'payee'"):
+        read_graph(
+            nodes := save(tonight.format(800)), save("payer,sum\na,3\n", "e.csv"), like=source
+        )
+    cautions = read_graph(nodes, save("payer,payee\n", "e.csv"), like=source).tally.cautions
+    assert "has no rows" in cautions[0] and "Most values of 'f'" in cautions[1]
 
 
 def test_a_saved_model_remembers_how_its_tables_were_read(tables, tmp_path):

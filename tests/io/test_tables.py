@@ -169,6 +169,8 @@ def test_decimal_settles_an_ambiguous_number(save, decimal):
         (NODES + "a,inf,2,ok\n", "data row 4, column 'amount': 'inf' is not a finite number"),
         (NODES + "a,$5,2,ok\n", "'$5' is not a plain number"),
         (NODES + "a,1,2,OK\n", "data row 4, column 'label': 'OK' looks like 'ok'"),
+        (NODES + '"a \\"b\\" c",1,2,ok\n', "line 5 has a stray or unclosed quote"),
+        (NODES + NODES[: NODES.index("\n")], "the header comes again"),
         (NODES + "a,1,2\n", "line 5 has fewer cells"),
         (NODES + "a,1,5,2,ok\n", "line 5 has more cells"),
         (NODES + '"a,1,2,ok\nb,1,2,ok\n', "quote"),
@@ -197,7 +199,7 @@ def test_a_bad_node_table_gives_one_line_with_the_place(save, text, message):
     assert line.startswith(str(path)) and message in line and "\n" not in line
 
 
-@pytest.mark.parametrize("fault", ["a,b,c", "a", '"a,1', "\udce9,1"])
+@pytest.mark.parametrize("fault", ["a,b,c", "a", '"a,1', '"a \\"b\\"",1', "\udce9,1"])
 def test_a_bad_line_far_down_is_never_skipped(save, fault):
     rows = "".join(f"{i},1\n" for i in range(30_000))
     with pytest.raises(ValueError, match="line 30002 "):
