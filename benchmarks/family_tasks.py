@@ -78,6 +78,7 @@ def authors(cut):
     ]
 
 
+@cache
 def _molecules(name):
     arrays = _arrays(name)
     owner, edges = arrays["graph"], arrays["edge_index"]

@@ -11,7 +11,6 @@ if TYPE_CHECKING:
     from fastgda import io as io
     from fastgda import ops as ops
     from fastgda.adaptation import adapt as adapt
-    from fastgda.adaptation import predict as predict
     from fastgda.evaluation import evaluate as evaluate
     from fastgda.methods.auto import Auto as Auto
     from fastgda.methods.baselines import BNM as BNM
@@ -23,6 +22,7 @@ if TYPE_CHECKING:
     from fastgda.mixture import GaussianMixture as GaussianMixture
     from fastgda.models.image import ImageBackbone as ImageBackbone
     from fastgda.models.profile import Profile as Profile
+    from fastgda.prediction import predict as predict
     from fastgda.pretraining import pretrain as pretrain
     from fastgda.profiling import profile as profile
     from fastgda.result import Result as Result
@@ -36,7 +36,7 @@ __version__ = "0.4.0"
 _MODULES = ("datasets", "io", "ops")
 _HOMES = {
     "adapt": "adaptation",
-    "predict": "adaptation",
+    "predict": "prediction",
     "pretrain": "pretraining",
     "profile": "profiling",
     "Profile": "models.profile",

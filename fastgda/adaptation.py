@@ -5,44 +5,48 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import fields, replace
 from pathlib import Path
+from typing import Any
 
+import pyarrow as pa
 import torch
 import torch.distributed as dist
-from torch import Tensor, nn
-from torch_geometric.data import Data
+from torch import Tensor
 
 from fastgda import arguments
-from fastgda.graph.checks import check_values, unread_graph
-from fastgda.graph.graph import Graph
-from fastgda.graph.odd_nodes import dormant_nodes
+from fastgda.fitting import Fitted, Request, fit_nodes, fit_scores
+from fastgda.graph.checks import AnyGraph, check_values
+from fastgda.graph.graph import Graph, fields_on
 from fastgda.io.reading import Tally
 from fastgda.io.schema import Schema, node_ids_of
-from fastgda.methods.base import Method, Problem, scored
+from fastgda.methods.base import Method
 from fastgda.methods.signals import are_finite
-from fastgda.methods.usual import logits_of_all, shares_of_usual, usual_source, without_odd_nodes
 from fastgda.models.adapted import base_of
-from fastgda.models.copying import working_type
-from fastgda.models.network import Network
+from fastgda.models.convention import Stated
+from fastgda.models.predictor import Call, OutputKind
 from fastgda.models.profile import Profile
-from fastgda.models.scorer import Output, Scorer
+from fastgda.models.scorer import Noting
+from fastgda.models.whole import WholeScorer
+from fastgda.opening import Opened, opened
 from fastgda.placement import among_ranks, divided, note_alone
-from fastgda.report import Sample
+from fastgda.prediction import probabilities_of
 from fastgda.report.record import record
 from fastgda.result import Result
-from fastgda.scale import batches, nodes, ranks
+from fastgda.scale import batches, ranks
 from fastgda.training.checkpoint import Checkpoint
 from fastgda.training.loop import Round, Run, choose_device
 from fastgda.training.plan import Job
-from fastgda_kernels.dense import softmax
 
 
 def adapt(
-    model: nn.Module,
-    graph: Data,
+    model: Any,
+    graph: AnyGraph,
     method: str | Method = "auto",
     *,
     profile: Profile | None = None,
-    source: Data | None = None,
+    source: AnyGraph | None = None,
+    call: Call | None = None,
+    output: OutputKind | None = None,
+    node_type: str | None = None,
     seed: int = 0,
     device: torch.device | str | None = None,
     embedding: str | None = None,
@@ -50,6 +54,7 @@ def adapt(
     checkpoint: str | Path | Checkpoint | None = None,
     memory_limit: float | None = None,
     batch_size: int | None = None,
+    fast: bool = True,
     distributed: "bool | dist.ProcessGroup" = True,
     progress: bool | None = None,
     callback: Callable[[Round], None] | None = None,
@@ -61,13 +66,17 @@ def adapt(
     afresh from its base. Dormant and outlying nodes are scored, but take no part in the fit.
 
     Args:
-        model: Any module called as `model(x, edge_index[, edge_weight])` that gives logits,
-            log-probabilities or one binary logit per node.
-        graph: Dense or sparse `x`, with `edge_index` and `edge_weight` if it has them. If
-            both it and the model have `feature_names`, its columns are matched by name.
+        model: Any module that gives scores for the graph; an object with `predict_proba`; or the
+            probabilities themselves, of shape (n, C) or (n,).
+        graph: A `Data`, a `HeteroData`, or a `Batch` or list of graphs. Every field but `y` reaches
+            the model. If both have `feature_names`, the columns of `x` are matched by name.
         method: A method's name, or its settings object, such as `GraphCTA(rounds=40)`.
         profile: From `fastgda.profile`; by default the model's own, if it carries one.
         source: The labelled training graph, for a method that needs it.
+        call: `call(model, graph)` gives the scores. By default, the model's arguments are matched
+            with the graph's fields by name.
+        output: "logits", "probabilities" or "multilabel". By default, what the scores show.
+        node_type: The type that is scored in a `HeteroData`, if the model scores several.
         device: By default a GPU if the model or the graph is on one, and otherwise the CPU.
         embedding: The name of the layer whose output is the embedding. By default the embedding
             is the input of the model's last layer.
@@ -77,33 +86,53 @@ def adapt(
         memory_limit: The GiB that the job may take beyond its inputs; by default, what is free.
             A job that needs more runs in mini-batches, or else raises `MemoryError` at the start.
         batch_size: Nodes in a mini-batch. By default, batches are used only if memory is short.
+        fast: Whether standard layers run on fastgda's kernels, and not by their own code.
         distributed: Whether the ranks that `torchrun` started share the job, or a process group
             that does. Each of them makes the same call, and each gets the whole result.
         progress: Whether to draw a bar; by default, on a terminal.
         callback: Called after each round with its figures.
     """
     started = time.perf_counter()
-    method, dtype = arguments.resolved_method(method, source), working_type(model)
+    method = arguments.resolved_method(method, source)
     if class_shares is not None and not method.takes_shares:
         raise ValueError(f'{method.name} cannot use class_shares; "auto" and "gmmda" can')
     profile = arguments.resolved_profile(profile, model, method)
-    schema, model = Schema.of(model).completed_by(Schema.of(source)), base_of(model)
-    device = choose_device(device, *model.parameters(), getattr(graph, "x", None))
-    run = Run(seed, device, progress, callback)
+    shares = None if class_shares is None else torch.as_tensor(class_shares)
+    with Run(seed).isolated():
+        job = opened(model, graph, Stated(call, output, node_type), source)
+    job = job._replace(model=base_of(job.model))
+    request = Request(method, (job.schema, Schema.of(job.store)), profile, shares)
+    run = Run(seed, choose_device(device, *job.model.parameters(), job.graph.x), progress, callback)
     with run.isolated(), ExitStack() as contexts:
-        target = unread_graph(schema.matched(graph))
-        node_ids = node_ids_of(graph, target.num_nodes)
-        labelled = None if source is None else arguments.checked_source(source, schema, target)
-        graphs = [target] if labelled is None else [target, labelled.graph]
-        shares = None if class_shares is None else torch.as_tensor(class_shares)
-        settings = [method, embedding, shares, profile]
-
-        alone = contexts.enter_context(among_ranks(distributed, graphs, model, seed, *settings))
-        for each in graphs:
-            check_values(each, dtype)
-        scorer = (Network if method.trains_model else Scorer)(model, target, embedding, device)
+        node_ids = node_ids_of(job.store, job.graph.num_nodes)
+        labelled = (
+            None if source is None else arguments.checked_source(source, job.schema, job.graph)
+        )
+        graphs = [job.graph] if labelled is None else [job.graph, labelled.graph]
+        settings = [method, embedding, shares, profile, job.stated.output, fast]
+        alone = contexts.enter_context(among_ranks(distributed, graphs, job.model, seed, *settings))
+        if labelled:
+            check_values(labelled.graph, job.dtype)
+        scorer = job.scorer(run.device, trains=method.trains_model, embedding=embedding, fast=fast)
         if alone:
             note_alone(scorer, alone)
+        if isinstance(scorer, WholeScorer):
+            scorer.refuse_batches(batch_size)
+            contexts.enter_context(ranks.joined(None))
+            return _result(
+                job,
+                node_ids,
+                scorer,
+                fit_scores(request, scorer, run),
+                scorer.graph,
+                method,
+                run,
+                started,
+            )
+
+        target = scorer.reading(job.graph)
+        labelled = labelled and labelled._replace(graph=scorer.reading(labelled.graph))
+        graphs = [target] if labelled is None else [target, labelled.graph]
         has_folder = ranks.is_first_with(str(getattr(checkpoint, "folder", checkpoint)))
         contexts.enter_context(divided(_job(method), scorer, graphs, memory_limit, batch_size))
         if ranks.count() == 1 and not has_folder:  # ranks that repeat a job cannot all save it
@@ -111,112 +140,55 @@ def adapt(
         own, own_source = target.share(), labelled and labelled.share()
         data = [own, *(own_source or ())]
         contexts.enter_context(
-            run.resumable(checkpoint, model=[model], data=data, settings=settings)
+            run.resumable(checkpoint, model=[job.model], data=data, settings=settings)
         )
-
-        own = own.to(device, dtype)
-        usual, kept = without_odd_nodes(target, own)
-        chosen = Sample.choose(usual.total_nodes)
-        output, first = _scored_with_sample(scorer, usual, chosen, method.trains_model)
-        before = output.logits if kept is None else scored(scorer, own, False).logits
-        if not are_finite(before):
-            raise ValueError("the model gives NaN or infinite scores on this graph")
-        schema = arguments.completed_schema(schema, Schema.of(graph), classes := before.shape[1])
-        arguments.check_profile(profile, target.x.shape[1], classes)
-        if labelled and own_source:
-            arguments.check_labels(labelled.labels, classes)
-            own_source = usual_source(labelled, own_source.to(device, dtype))
-        shares = None if shares is None else arguments.checked_shares(shares, before)
-        if shares is not None and kept is not None:
-            shares = shares_of_usual(shares, before, ~dormant_nodes(target, own), kept)
-
-        outcome = method.adapt(Problem(scorer, usual, output, own_source, shares, profile), run)
-        last = nodes.take(outcome.after.embedding, chosen) if method.trains_model else first
-        edits, after = outcome.edits.joined(usual), outcome.after.logits
-        if kept is not None:
-            edits, chosen = edits.lifted(target, kept), kept.nonzero()[:, 0].cpu()[chosen]
-            after = logits_of_all(outcome, target, own, edits)
-            scorer.note(
-                f"{int((~kept).sum()):,} dormant or outlying nodes were scored, "
-                "but took no part in the fit."
-            )
-        if not are_finite(after):
-            raise ValueError(f"{method.name} ended with NaN or infinite scores on this graph")
-        schema.attach(outcome.model)
-        before, after = _probabilities(before), _probabilities(after)
-        # Without the sparse patterns cached on it. A divided graph stays where the user has it.
-        original = replace(target if batches.is_divided() else own)
-        outcome, notes = replace(outcome, edits=edits.to(original.device)), scorer.notes
-        return Result(
-            model=outcome.model,
-            probabilities=after,
-            probabilities_before=before,
-            node_ids=node_ids,
-            feature_names=schema.feature_names,
-            report=record(
-                method,
-                original,
-                before,
-                after,
-                outcome,
-                notes,
-                run,
-                schema,
-                Tally.of(graph),
-                started,
-            ),
-            edits=outcome.edits,
-            original=original,
-            sample=Sample.of(chosen, first, last),
+        own = own.to(run.device, job.dtype)
+        sources = labelled and own_source and (labelled, own_source.to(run.device, job.dtype))
+        fitted = fit_nodes(request, scorer, run, target, own, sources)
+        # A divided graph stays where the user has it.
+        return _result(
+            job,
+            node_ids,
+            scorer,
+            fitted,
+            target if batches.is_divided() else own,
+            method,
+            run,
+            started,
         )
 
 
-def predict(
-    model: nn.Module,
-    graph: Data,
-    *,
-    device: torch.device | str | None = None,
-    memory_limit: float | None = None,
-    batch_size: int | None = None,
-) -> Tensor:
-    """The (n, C) class probabilities of any model on a graph, computed on the fast kernels.
-
-    The options are those of `adapt`. It runs in this process alone, even under `torchrun`.
-    """
-    return _probabilities(predict_logits(model, graph, device, memory_limit, batch_size))
-
-
-def predict_logits(
-    model: nn.Module,
-    graph: Data,
-    device: torch.device | str | None = None,
-    memory_limit: float | None = None,
-    batch_size: int | None = None,
-) -> Tensor:
-    dtype = working_type(model)
-    run = Run(device=choose_device(device, *model.parameters(), getattr(graph, "x", None)))
-    with run.isolated():
-        target = unread_graph(Schema.of(model).matched(graph))
-        check_values(target, dtype)
-        scorer = Scorer(model, target, device=run.device)
-        job = Job("predict", has_defaults=True, is_divisible=True)
-        with divided(job, scorer, [target], memory_limit, batch_size):
-            return scored(scorer, target.to(run.device, dtype), False).logits
-
-
-@torch.no_grad()
-def _scored_with_sample(
-    scorer: Scorer, graph: Graph, chosen: Tensor, with_embedding: bool
-) -> tuple[Output, Tensor]:
-    """The model's output, and the embeddings of the `chosen` nodes."""
-    if with_embedding:
-        return (output := scorer(graph)), nodes.take(output.embedding, chosen)
-    sample, logits = scorer.score(graph, chosen)
-    return Output(logits[:, :0], logits), sample
-
-
-def _probabilities(logits: Tensor) -> Tensor:
-    return ranks.gather(nodes.mapped(softmax, logits.detach()))
+def _result(
+    job: Opened,
+    node_ids: pa.Array,
+    scorer: Noting,
+    fitted: Fitted,
+    graph: Graph,
+    method: Method,
+    run: Run,
+    started: float,
+) -> Result:
+    if not are_finite(fitted.after):
+        raise ValueError(f"{method.name} ended with NaN or infinite scores on this graph")
+    fitted.schema.attach(fitted.outcome.model)
+    is_multilabel = scorer.convention.is_multilabel
+    before, after = (probabilities_of(logits, is_multilabel) for logits in fitted[:2])
+    # A copy, without the sparse patterns cached on it, and with the edges' data even if unread.
+    kept = job.graph.fields.only([*graph.fields.tensor_names(), "edge_attr", "edge_type"])
+    original = replace(graph, fields=fields_on(kept, graph.device, job.dtype))
+    outcome = replace(fitted.outcome, edits=fitted.outcome.edits.to(original.device))
+    about = fitted.schema, Tally.of(job.store), started
+    return Result(
+        model=outcome.model,
+        probabilities=after,
+        probabilities_before=before,
+        node_ids=node_ids if len(after) == graph.num_nodes else node_ids_of(None, len(after)),
+        feature_names=fitted.schema.feature_names,
+        report=record(method, original, before, after, outcome, scorer, run, *about),
+        edits=outcome.edits,
+        original=original,
+        sample=fitted.sample,
+    )
 
 
 def _job(method: Method) -> Job:

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor, nn
-from torch_geometric.data import Data
+from torch import Tensor
 
-from fastgda.graph.checks import checked_labels, unread_graph
+from fastgda.graph.checks import AnyGraph, as_data, checked_labels, unread_graph
 from fastgda.graph.graph import Graph
 from fastgda.io.schema import Schema
 from fastgda.methods.base import Method, Source
@@ -14,7 +13,7 @@ from fastgda.methods.registry import METHODS
 from fastgda.models.profile import Profile
 
 
-def resolved_method(method: str | Method, source: Data | None) -> Method:
+def resolved_method(method: str | Method, source: AnyGraph | None) -> Method:
     if not isinstance(method, Method):
         if method not in METHODS:
             raise ValueError(
@@ -28,8 +27,9 @@ def resolved_method(method: str | Method, source: Data | None) -> Method:
     return method
 
 
-def checked_source(source: Data, schema: Schema, target: Graph) -> Source:
-    graph = unread_graph(schema.checked_source(source))
+def checked_source(source: AnyGraph, schema: Schema, target: Graph) -> Source:
+    kind = target.fields.node_type
+    graph = unread_graph(schema.checked_source(as_data(source), kind), kind)
     if graph.x.shape[1] != target.x.shape[1]:
         raise ValueError(
             f"wrong feature width: the source has {graph.x.shape[1]} features "
@@ -40,6 +40,10 @@ def checked_source(source: Data, schema: Schema, target: Graph) -> Source:
 
 def completed_schema(schema: Schema, graph: Schema, classes: int) -> Schema:
     """What the model does not name is named by the graph, if that has as many classes."""
+    if len(schema.class_names or ()) == 1 and classes == 2:
+        raise ValueError(
+            f"the model has one class, {schema.class_names}; name two, or set output to multilabel"
+        )
     if schema.class_names and len(schema.class_names) != classes:
         raise ValueError(
             f"there are {len(schema.class_names)} class names, but the model has {classes} classes"
@@ -49,7 +53,7 @@ def completed_schema(schema: Schema, graph: Schema, classes: int) -> Schema:
     return schema.completed_by(graph)
 
 
-def resolved_profile(given: Profile | None, model: nn.Module, method: Method) -> Profile | None:
+def resolved_profile(given: Profile | None, model: object, method: Method) -> Profile | None:
     """The one given, or else the model's own, for a method that can use one."""
     if given is not None and not isinstance(given, Profile):
         raise TypeError(f"profile must be what fastgda.profile gives, not a {type(given).__name__}")

@@ -33,13 +33,21 @@ class Evaluation(NamedTuple):
 
 
 def evaluate(result: "Result", labels: Tensor | Sequence[int]) -> Evaluation:
-    """Score the unadapted and the adapted model. A negative label means unlabelled."""
+    """Score the unadapted and the adapted model. A negative label means unlabelled.
+
+    For independent labels, they are (n, K) zeros and ones, and each score is the mean over labels.
+    """
+    if result.report.is_multilabel:
+        pair = result.probabilities_before, result.probabilities
+        return Evaluation(*(_score_each_label(each, torch.as_tensor(labels)) for each in pair))
     return Evaluation(
         score(result.probabilities_before, labels), score(result.probabilities, labels)
     )
 
 
-def score(probabilities: Tensor, labels: Tensor | Sequence[int]) -> Scores:
+def score(
+    probabilities: Tensor, labels: Tensor | Sequence[int], positive: int | None = None
+) -> Scores:
     """Score any (n, C) probabilities on the nodes that have a label."""
     (n, classes), truth = probabilities.shape, torch.as_tensor(labels).cpu().reshape(-1)
     if len(truth) != n or not (truth == truth.long()).all() or not 0 <= truth.max() < classes:
@@ -55,12 +63,24 @@ def score(probabilities: Tensor, labels: Tensor | Sequence[int]) -> Scores:
         x.bincount(minlength=classes) for x in (truth[right], truth, predicted)
     )
     f1 = (2 * hits.double() / (actual + claimed)).nanmean()
-    ranked = [positive_class(truth)] if classes == 2 else actual.nonzero()[:, 0].tolist()
+    ranked = (
+        [positive_class(truth) if positive is None else positive]
+        if classes == 2
+        else actual.nonzero()[:, 0].tolist()
+    )
     auc, auprc = torch.stack([_ranking(probabilities[:, c], truth == c) for c in ranked]).mean(0)
     gaps = (confidence * _BINS).long().clamp(max=_BINS - 1).bincount(confidence - right.double())
     return Scores(
         *map(float, (right.double().mean(), f1, auc, auprc, gaps.abs().sum() / len(truth)))
     )
+
+
+def _score_each_label(probabilities: Tensor, labels: Tensor) -> Scores:
+    if labels.shape != probabilities.shape:
+        raise ValueError(f"labels must be zeros and ones of shape {tuple(probabilities.shape)}")
+    pairs = zip(probabilities.T, labels.T, strict=True)
+    found = [score(torch.stack([1 - p, p], 1), y, positive=1) for p, y in pairs]
+    return Scores(*torch.tensor(found, dtype=torch.float64).nanmean(0).tolist())
 
 
 def positive_class(labels: Tensor) -> int:

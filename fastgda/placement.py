@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fastgda.graph.graph import Graph
 from fastgda.io.mapped import is_as_mapped
-from fastgda.models.scorer import Scorer
+from fastgda.models.scorer import Noting, Scorer
 from fastgda.report.summary import describe_plan
 from fastgda.scale import batches, ranks
 from fastgda.training.checkpoint import digest
@@ -58,14 +58,15 @@ def divided(
         yield
 
 
-def note_alone(scorer: Scorer, reason: str) -> None:
+def note_alone(scorer: Noting, reason: str) -> None:
     scorer.note(f"Each rank did a whole job of its own, because {reason}.")
 
 
 def _fingerprint(graph: Graph) -> str:
     """Of all that is in memory. Of a file, which no rank should read whole, only some is taken."""
     parts = [graph.x, *graph.edge_index, graph.edge_weight]
-    return digest(_stretches(x) if x is not None and is_as_mapped(x) else x for x in parts)
+    parts = [_stretches(x) if x is not None and is_as_mapped(x) else x for x in parts]
+    return digest([*parts, graph.fields])
 
 
 def _stretches(x: Tensor) -> str:

@@ -9,6 +9,7 @@ import torch
 from torch_geometric.data import Data
 
 from fastgda.graph.checks import as_graph, checked_labels
+from fastgda.graph.fields import Fields
 from fastgda.graph.graph import Graph
 from fastgda.io.names import listed
 from fastgda.io.schema import Schema
@@ -66,10 +67,17 @@ def pretrain(
         raise ValueError("epochs and patience must be at least 1, and learning_rate positive")
     run = Run(seed, choose_device(device, getattr(source, "x", None)), progress, callback)
     with run.isolated():
+        if not isinstance(source, Data):
+            raise TypeError(f"pretrain takes a torch_geometric Data, not {type(source).__name__}")
         schema = Schema.of(source)
         graph = as_graph(schema.checked_source(source), run.device)
+        graph = replace(graph, fields=Fields())  # no backbone reads any
         labels = checked_labels(source, graph)
-        classes = max(2, int(labels.max()) + 1, len(schema.class_names or ()))
+        classes = max(int(labels.max()) + 1, len(schema.class_names or ()))
+        if len(labels[labels >= 0].unique()) < 2:
+            raise ValueError(
+                "the source's labels hold one class, so there is nothing to tell apart"
+            )
         if schema.class_names and len(schema.class_names) < classes:
             raise ValueError(
                 f"the source needs {classes} or more classes, "

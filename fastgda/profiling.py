@@ -5,19 +5,22 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch_geometric.data import Data
+from torch import Tensor
 
-from fastgda.adaptation import adapt, predict_logits
+from fastgda.adaptation import adapt
 from fastgda.arguments import check_labels
-from fastgda.graph.checks import as_graph, checked_labels
+from fastgda.graph.checks import AnyGraph, checked_labels
+from fastgda.graph.matrix import FeatureMatrix
 from fastgda.graph.odd_nodes import usual_nodes
-from fastgda.io.schema import Schema
 from fastgda.methods.calibration import fit_calibration
 from fastgda.methods.signals import sampled
 from fastgda.models.adapted import base_of
-from fastgda.models.copying import working_type
+from fastgda.models.convention import Stated
+from fastgda.models.predictor import Call, OutputKind
 from fastgda.models.profile import Profile
+from fastgda.models.whole import WholeScorer
+from fastgda.opening import opened
+from fastgda.prediction import predict_logits
 
 _FRACTIONS = (1, 0.75, 0.5)  # of the judge's weight, which a rehearsal tries in turn
 _LEAST_FRACTION = 0.25
@@ -26,10 +29,13 @@ _TOLERATED_LOSS = 0.01  # of accuracy; a loss within its standard error is toler
 
 @torch.inference_mode(False)
 def profile(
-    model: nn.Module,
-    source: Data,
+    model: Any,
+    source: AnyGraph,
     *,
     mask: Tensor | None = None,
+    call: Call | None = None,
+    output: OutputKind | None = None,
+    node_type: str | None = None,
     device: torch.device | str | None = None,
     memory_limit: float | None = None,
 ) -> Profile:
@@ -42,25 +48,34 @@ def profile(
         source: The training graph, with labels in `y`; a negative label means unlabelled.
         mask: (n,) booleans: the nodes that the model was not trained on, such as `source.val_mask`.
             Without it there is no rehearsal, and calibration never makes the model surer.
-        device: As in `adapt`, and so is `memory_limit`.
+        device: As in `adapt`, and so are the other options.
     """
-    source, model = Schema.of(model).checked_source(source), base_of(model)
-    graph = as_graph(source, torch.device("cpu"), working_type(model))
-    labels = checked_labels(source, graph)
-    scored = labels >= 0 if mask is None else _checked_mask(mask, labels >= 0)
-    # An outlier makes the model wildly sure of its neighbours too, so it goes before any scoring.
-    if (kept := usual_nodes(graph, graph, labels)) is not None and scored[kept].any():
-        graph, labels, scored = graph.share(kept), labels[kept], scored[kept]
-    source = Data(graph.x, graph.edge_index, edge_weight=graph.edge_weight, **graph.edge_data)
+    job = opened(model, source, Stated(call, output, node_type), is_source=True)
+    job = job._replace(model=base_of(job.model))
     options: dict[str, Any] = {"device": device, "memory_limit": memory_limit}
-    logits, known = predict_logits(model, source, **options).cpu(), labels >= 0
+    logits, scorer = predict_logits(job, device, memory_limit)
+    if scorer.convention.is_multilabel:
+        raise ValueError(
+            "a profile needs one class for each node, and this model has independent labels"
+        )
+    graph, is_whole = job.graph.to(torch.device("cpu"), job.dtype), isinstance(scorer, WholeScorer)
+    labels = checked_labels(
+        source, scorer.scored if isinstance(scorer, WholeScorer) else graph
+    ).cpu()
+    scored = labels >= 0 if mask is None else _checked_mask(mask, labels >= 0)
+    # An outlier makes the model wildly sure of its neighbours too, so they are scored without it.
+    kept = None if is_whole else usual_nodes(graph, graph, labels)
+    if kept is not None and scored[kept].any():
+        graph, labels, scored = graph.share(kept), labels[kept], scored[kept]
+        logits, _ = predict_logits(job._replace(graph=graph), device, memory_limit)
+    logits, known = logits.cpu(), labels >= 0
     check_labels(labels, logits.shape[1])
     if not logits[scored].isfinite().all():
         raise ValueError("the model gives NaN or infinite scores on the source graph")
 
     pick = partial(sampled, among=scored)
     temperature, bias = fit_calibration(pick(logits), pick(labels), held_out=mask is not None)
-    mean, variance, used = graph.matrix.moments()
+    mean, variance, used = FeatureMatrix(graph.x.nan_to_num() if is_whole else graph.x).moments()
     degrees = graph.edge_index[1].bincount(minlength=graph.num_nodes).sort().values
     found = Profile(
         nodes=graph.num_nodes,
@@ -75,9 +90,22 @@ def profile(
         feature_std=_plain(variance.sqrt()),
         feature_nonzeros=_plain(used / graph.num_nodes),
     )
-    if mask is None:
+    if mask is None or is_whole:
         return found
-    result = adapt(model, source, profile=found, distributed=False, progress=False, **options)
+    usual = graph.fields.data(
+        graph.x if job.graph.x.is_floating_point() else graph.x.to(job.graph.x.dtype),
+        graph.edge_index,
+        graph.edge_weight,
+    )
+    result = adapt(
+        job.model,
+        usual,
+        profile=found,
+        **job.stated._asdict(),
+        distributed=False,
+        progress=False,
+        **options,
+    )
     own = (logits / temperature + torch.tensor(bias)).softmax(1)
     weight = result.report.decisions[0].scores["weight"]
     return _rehearsed(

@@ -4,16 +4,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
+import torch
 from torch import Tensor, nn
-from torch_geometric.data import Data
 
 from fastgda.evaluation import evaluate
+from fastgda.exporting import export
+from fastgda.graph.checks import AnyGraph, scored_store
 from fastgda.graph.edits import GraphEdits
 from fastgda.graph.graph import Graph
 from fastgda.io import write_scores
 from fastgda.io.atomic import atomic_write, check_page
+from fastgda.models.predictor import Wrapper
+from fastgda.models.reach import hops_of_model
+from fastgda.prediction import corrected, probabilities_of
 from fastgda.report import Report, Sample, page
 
 
@@ -21,8 +27,8 @@ from fastgda.report import Report, Sample, page
 class Result:
     """Rows are in the order of the graph's nodes, and tensors are on the device of the run.
 
-    `model(graph.x, graph.edge_index)`, with `graph.edge_weight` if there is one, gives logits whose
-    softmax is `probabilities`.
+    `model(graph)` gives logits whose softmax, or for independent labels sigmoid, is `probabilities`.
+    So does `model(graph.x, graph.edge_index, ...)`, with the other tensors that your model takes.
     """
 
     model: nn.Module
@@ -37,18 +43,48 @@ class Result:
 
     @cached_property
     def predictions(self) -> Tensor:
-        return self.probabilities.argmax(1)
+        """(n,) class numbers, or for independent labels (n, K) zeros and ones."""
+        is_multilabel = self.report.is_multilabel
+        return (self.probabilities > 0.5).long() if is_multilabel else self.probabilities.argmax(1)
 
     @property
     def class_names(self) -> list[str]:
         return list(self.report.class_names)
 
     @cached_property
-    def graph(self) -> Data:
+    def graph(self) -> Any:
         """The adapted graph, built on first use. Its features are dense if they were adapted."""
         graph = self.edits.apply(self.original)
-        names = {"node_ids": self.node_ids, "feature_names": self.feature_names}
-        return Data(graph.x, graph.edge_index, edge_weight=graph.edge_weight, **names)
+        data = graph.fields.data(graph.x, graph.edge_index, graph.edge_weight)
+        store = scored_store(data, graph.fields.node_type)
+        store.feature_names = self.feature_names
+        store.node_ids = self.node_ids if self.report.unit == "nodes" else None
+        return data
+
+    @cached_property
+    def hops(self) -> int | None:
+        """A node's scores depend on the subgraph within this many hops of it, in either direction.
+
+        None if they depend on the whole graph.
+        """
+        if not isinstance(self.model, Wrapper) or self.report.unit != "nodes":
+            return None
+        own = hops_of_model(self.model.predictor, self.original)
+        return None if own is None else own + getattr(self.model, "hops", 0)
+
+    @torch.no_grad()
+    def correct(self, scores: Any, graph: AnyGraph) -> Tensor:
+        """The (n, C) adapted probabilities for other `scores` of the same model, such as tomorrow's."""
+        return probabilities_of(
+            corrected(self.model, scores, graph).to(self.probabilities), self.report.is_multilabel
+        )
+
+    def export(self, path: str | Path, *, overwrite: bool = False) -> list[str]:
+        """Write `model` as a `torch.export` (.pt2) or ONNX (.onnx) program that gives logits.
+
+        It takes graphs of any size. Returns the names of its inputs, in their order.
+        """
+        return export(self.model, self.original, self.probabilities_before, path, overwrite)
 
     def save(
         self,
@@ -72,7 +108,8 @@ class Result:
 
     def write_scores(self, path: str | Path, *, overwrite: bool = False) -> None:
         """Write each id with its prediction and probabilities, as Parquet, CSV or TSV."""
-        write_scores(path, self.node_ids, self.probabilities, self.class_names, overwrite=overwrite)
+        table = self.node_ids, self.probabilities, self.class_names
+        write_scores(path, *table, multilabel=self.report.is_multilabel, overwrite=overwrite)
 
     def write_report(
         self,

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fastgda.graph.fields import Fields
 from fastgda.scale import batches, ranks
 from fastgda.scale.halo import Halo
 from fastgda.scale.products import product
@@ -26,8 +27,14 @@ class Adjacency:
     """
 
     def __init__(
-        self, edge_index: Tensor, edge_weight: Tensor | None, num_nodes: int, dtype: torch.dtype
+        self,
+        edge_index: Tensor,
+        edge_weight: Tensor | None,
+        num_nodes: int,
+        dtype: torch.dtype,
+        fields: Fields | None = None,
     ) -> None:
+        self.fields = Fields() if fields is None else fields  # for the model, with these edges
         self.edge_index, self.edge_weight = edge_index, edge_weight
         self.num_nodes, self.dtype = num_nodes, dtype
         self.mask: Tensor | None = None

@@ -1,11 +1,20 @@
 """Checking a user's `Data`. Only a source's labels are ever read."""
 
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
+from torch_geometric.data import Batch, Data, Dataset, HeteroData
 
+from fastgda.graph.fields import Entry, Fields
 from fastgda.graph.graph import Graph
+from fastgda.graph.typed import TypedFields
 from fastgda.scale import batches, ranks
+
+AnyGraph = Data | HeteroData | Sequence[Data]
 
 _PIECE = 1 << 22  # numbers checked at a time
 
@@ -19,42 +28,89 @@ def as_graph(
     return graph.to(device or graph.x.device, dtype)
 
 
-def unread_graph(data: Data) -> Graph:
-    """Only shapes and types are checked, so files stay on disk. No `edge_index` means no edges."""
-    if not isinstance(data, Data):
-        raise TypeError(f"the graph must be a torch_geometric Data, not {type(data).__name__}")
+def unread_graph(
+    data: AnyGraph, node_type: str | None = None, *, any_features: bool = False
+) -> Graph:
+    """Only shapes and types are checked, so files stay on disk. No `edge_index` means no edges.
+
+    With `any_features`, an `x` that is absent or no matrix is left to the model, as a field.
+    """
+    data = as_data(data)
+    own = scored_store(data, node_type)
+    x, odd = getattr(own, "x", None), {}
+    if any_features and (x is None or (isinstance(x, Tensor) and x.dim() != 2)):
+        x, odd = torch.empty(_node_count(own), 0), {} if x is None else {"x": x}
+    else:
+        x = _features(x)
+    if isinstance(data, HeteroData):
+        typed = TypedFields.of_types(data, node_type or "")
+        for key, edge_index in typed.links.items():
+            _check_relation(key, _edges(edge_index), typed.sizes)
+        typed = typed.holding(
+            [*typed.entries(), *(Entry(node_type, *item) for item in odd.items())]
+        )
+        return Graph(x, typed.sparse_projection().to(x.device), fields=typed)
     if data.edge_index is None and ("adj_t" in data or "adj" in data):
         raise ValueError("the graph holds its edges in adj_t or adj; give them as edge_index")
-    x, edge_index = _features(data.x), _edges(data.edge_index)
+    edge_index = _edges(data.edge_index)
+    fields = Fields.of(data, len(x), edge_index.shape[1])
     return Graph(
         x,
         edge_index,
         _weights(data.edge_weight, edge_index.shape[1]),
         getattr(data, "paths", None),
         getattr(data, "backbone", None),
-        {
-            k: data[k]
-            for k in ("edge_attr", "edge_type")
-            if k in data and isinstance(data[k], Tensor)
-        },
+        replace(fields, of_nodes={**fields.of_nodes, **odd}),
     )
 
 
-def check_values(graph: Graph, dtype: torch.dtype) -> None:
+def as_data(graph: AnyGraph) -> Data | HeteroData:
+    """A list of graphs becomes a `Batch`, without their labels."""
+    if isinstance(graph, list | tuple | Dataset) and len(graph) and isinstance(graph[0], Data):
+        return Batch.from_data_list(list(graph), exclude_keys=["y"])
+    if not isinstance(graph, Data | HeteroData):
+        raise TypeError(
+            "the graph must be a torch_geometric Data or HeteroData, or a list of Data, "
+            f"not {type(graph).__name__}"
+        )
+    return graph
+
+
+def scored_store(data: Data | HeteroData, node_type: str | None) -> Any:
+    """What holds the scored nodes' `x`, `y` and names."""
+    if not isinstance(data, HeteroData):
+        if node_type is not None:
+            raise ValueError(f"node_type is {node_type!r}, but the graph has no types of node")
+        return data
+    if node_type not in data.node_types:
+        raise ValueError(f"set node_type to one of {', '.join(data.node_types)}")
+    return data[node_type]
+
+
+def check_values(graph: Graph, dtype: torch.dtype, features: bool = True) -> None:
     """Each rank reads its share, and all raise what any of them finds."""
     with ranks.failing_together():
-        _check_features(graph.x, dtype)
+        if features and graph.x.shape[1]:
+            _check_features(graph.x, dtype)
         edges = ranks.share(graph.num_edges)
         _check_edges(graph.edge_index[:, edges], edges.start, graph.num_nodes)
         if graph.edge_weight is not None:
             _check_weights(graph.edge_weight[edges].to(dtype), edges.start)
 
 
-def checked_labels(source: Data, graph: Graph) -> Tensor:
+def checked_labels(source: AnyGraph, graph: Graph) -> Tensor:
     """The (n,) int64 labels of a source graph, on the device of its features."""
-    if source.y is None:
+    if isinstance(source, Data | HeteroData):
+        y = getattr(scored_store(source, graph.fields.node_type), "y", None)
+    else:
+        y = (
+            None
+            if source[0].y is None
+            else torch.cat([torch.as_tensor(g.y).view(-1) for g in source])
+        )
+    if y is None:
         raise ValueError("the source graph has no labels y")
-    y = torch.as_tensor(source.y)
+    y = torch.as_tensor(y)
     if y.shape not in [(graph.num_nodes,), (graph.num_nodes, 1)]:
         raise ValueError(
             f"y must have one class for each of {graph.num_nodes} nodes, not shape {tuple(y.shape)}"
@@ -77,6 +133,22 @@ def _features(x: Tensor | None) -> Tensor:
     if x.dim() != 2:
         raise ValueError(f"x must be (nodes, features), not of shape {tuple(x.shape)}")
     return x.detach() if x.layout == torch.strided else x.detach().to_sparse_coo().coalesce()
+
+
+def _node_count(store: Any) -> int:
+    with warnings.catch_warnings(action="ignore"):  # of a count that only the edges give
+        if not (count := store.num_nodes):
+            raise ValueError("the graph is empty: it has no node features x")
+    return count
+
+
+def _check_relation(key: tuple[str, str, str], edges: Tensor, sizes: Mapping[str, int]) -> None:
+    for kind, ends in zip(key[::2], edges, strict=True):
+        if len(ends) and not 0 <= ends.min() <= ends.max() < sizes.get(kind, 0):
+            raise ValueError(
+                f"the edge_index of {key} is out of range: there are {sizes.get(kind, 0)} "
+                f"nodes of type {kind!r}"
+            )
 
 
 def _edges(edge_index: Tensor | None) -> Tensor:

@@ -59,17 +59,23 @@ class GraphEdits:
         x = graph.x
         if self.factor is not None:
             x = (self.factor.clone() if self.basis is None else self.factor @ self.basis).add_(x)
-        return Graph(x, *self.apply_to_edges(graph))
+        return replace(self.with_edges(graph), x=x)
 
-    def apply_to_edges(self, graph: Graph) -> tuple[Tensor, Tensor | None]:
-        edge_index, weight = graph.edge_index, graph.edge_weight
+    def with_edges(self, graph: Graph) -> Graph:
+        """Only the edits to the edges. No field of edges outlasts an added one."""
+        if not self.changes_edges:
+            return graph
+        edge_index, weight, fields = graph.edge_index, graph.edge_weight, graph.fields
         if self.removed is not None:
-            kept = torch.ones_like(edge_index[0], dtype=torch.bool).index_fill_(
-                0, self.removed, False
-            )
+            kept = torch.ones_like(edge_index[0], dtype=torch.bool)
+            kept.index_fill_(0, self.removed, False)
             edge_index, weight = edge_index[:, kept], None if weight is None else weight[kept]
-        if self.added is not None:
-            edge_index = torch.cat([edge_index, self.added], 1)
+            fields = fields.on(None, kept)
+        if self.added is not None and self.added.numel():
+            edge_index, fields = (
+                torch.cat([edge_index, self.added], 1),
+                replace(fields, of_edges={}),
+            )
         if weight is not None and self.added_weight is not None:
             weight = torch.cat([weight, self.added_weight])
-        return edge_index, weight
+        return Graph(graph.x, edge_index, weight, fields=fields)

@@ -17,6 +17,7 @@ from torch.utils._pytree import tree_map_only
 
 from fastgda.graph.hops import Hop, Weighting
 from fastgda.graph.matrix import FeatureMatrix
+from fastgda.graph.relations import is_recording
 from fastgda_kernels import dense
 
 Project = Callable[[Tensor, Tensor | None], Tensor]
@@ -112,7 +113,7 @@ def built(x: Tensor) -> Tensor:
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if isinstance(x, LazyMatrix) and weight.dim() == 2 and weight.shape[1] == x.shape[1]:
         return x.project(weight, bias)
-    return dense.linear(built(x), weight, bias)
+    return (F.linear if is_recording() else dense.linear)(built(x), weight, bias)
 
 
 def _shifted(x: LazyMatrix, factor: Tensor, basis: Tensor | None) -> LazyMatrix:

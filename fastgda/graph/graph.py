@@ -1,6 +1,6 @@
 """The graph that methods work on: all of it, or one rank's share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -9,7 +9,9 @@ from torch import Tensor
 
 from fastgda.graph.adjacency import Adjacency
 from fastgda.graph.features import Features
+from fastgda.graph.fields import Fields
 from fastgda.graph.matrix import FeatureMatrix, is_mostly_zeros
+from fastgda.graph.typed import TypedFields
 from fastgda.scale import batches, ranks
 from fastgda.scale.routing import routed
 from fastgda_kernels.edges import index_type
@@ -27,7 +29,7 @@ class Graph:
     edge_weight: Tensor | None = None  # (E,) finite and not negative
     paths: Sequence[str] | None = None  # for images: each node's file,
     backbone: str | None = None  # and the name of the model that made x from it
-    edge_data: Mapping[str, Tensor] = field(default_factory=dict)  # that no model is given
+    fields: Fields = field(default_factory=Fields)  # a graph that has any is never divided
     edge_numbers: Tensor | None = None  # (E,) in a share: where its edges are in the whole
     is_thin: bool | None = None  # whether x is mostly zeros; by default, x itself tells
 
@@ -38,6 +40,13 @@ class Graph:
     @property
     def num_edges(self) -> int:
         return self.edge_index.shape[1]
+
+    @property
+    def given_edges(self) -> int:
+        """How many the user's graph has, of all types."""
+        if isinstance(self.fields, TypedFields):
+            return sum(edges.shape[1] for edges in self.fields.links.values())
+        return self.num_edges
 
     @property
     def device(self) -> torch.device:
@@ -62,7 +71,9 @@ class Graph:
 
     @cached_property
     def adjacency(self) -> Adjacency:
-        return Adjacency(self.edge_index, self.edge_weight, self.num_nodes, self.x.dtype)
+        return Adjacency(
+            self.edge_index, self.edge_weight, self.num_nodes, self.x.dtype, self.fields
+        )
 
     def edges_at(self, numbers: Tensor) -> Tensor:
         """Those columns of the whole graph's `edge_index`."""
@@ -89,7 +100,7 @@ class Graph:
         if ranks.count() == 1 and kept is None:
             return self
         rows, edges = ranks.share(self.num_nodes), ranks.share(self.num_edges)
-        edge_index, paths = self.edge_index[:, edges], None
+        edge_index, paths, fields = self.edge_index[:, edges], None, self.fields
         weight = None if self.edge_weight is None else self.edge_weight[edges]
         if kept is None:
             narrow = self.x.narrow_copy if self.x.is_sparse else self.x.narrow
@@ -99,9 +110,16 @@ class Graph:
             x = _rows(self.x, numbers := numbers[ranks.share(len(numbers))])
             edge_index = (kept.cumsum(0) - 1)[edge_index[:, inside]]
             weight = None if weight is None else weight[inside.to(weight.device)]
+            fields = fields.on(kept, inside)
             paths = self.paths and [self.paths[node] for node in numbers.tolist()]
         graph = with_edges(x.coalesce() if x.is_sparse else x, edge_index, weight)
-        return replace(graph, is_thin=is_mostly_zeros(self.x), paths=paths, backbone=self.backbone)
+        return replace(
+            graph,
+            is_thin=is_mostly_zeros(self.x),
+            paths=paths,
+            backbone=self.backbone,
+            fields=fields,
+        )
 
     def to(self, device: torch.device, dtype: torch.dtype) -> "Graph":
         """Ready to be worked on. In batches, dense features are never copied into memory."""
@@ -119,6 +137,7 @@ class Graph:
             edge_weight=None if weight is None else _own(weight, device, dtype),
             edge_numbers=None if self.edge_numbers is None else self.edge_numbers.to(device),
             is_thin=is_thin,
+            fields=fields_on(self.fields, device, dtype),
         )
 
 
@@ -137,6 +156,12 @@ def with_edges(x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None)
         nodes, edge_index[1], *values, index=index_type(nodes, starts[-1])
     )
     return Graph(x, edge_index, weight[0] if weight else None, edge_numbers=edge_numbers)
+
+
+def fields_on(fields: Fields, device: torch.device, dtype: torch.dtype) -> Fields:
+    """Only 16-bit numbers change their type, with the model's. Time stamps may need 64 bits."""
+    narrow = (torch.float16, torch.bfloat16)
+    return fields.mapped(lambda t: _own(t, device, dtype if t.dtype in narrow else t.dtype))
 
 
 def _rows(x: Tensor, numbers: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from fastgda.scale.routing import routed
 from fastgda_kernels.dense import empty
 from fastgda_kernels.neighbours import Lists
 
-_STEPS = 10
+STEPS = 10
 
 
 class Neighbours:
@@ -47,8 +47,8 @@ class Neighbours:
             self._room = empty((2 * size,), scores)
         now, then = self._room[: 2 * size].view(2, self._columns, -1)
         now[:n], home = scores, torch.mul(scores, restart, out=result)
-        for step in range(1, _STEPS + 1):
-            out = result if step == _STEPS else then[:n]
+        for step in range(1, STEPS + 1):
+            out = result if step == STEPS else then[:n]
             self._lists.sum(halo.fill(now, outbox) if halo else now, 1.0, out, share, home)
             now, then = then, now
         return result

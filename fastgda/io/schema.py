@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
+from fastgda.graph.checks import scored_store
 from fastgda.io.names import Names, listed
 from fastgda.io.reading import READ_ALIKE, Reading, check_alike
 
@@ -24,7 +25,7 @@ class Schema(NamedTuple):
     reading: Reading | None = None  # how tables became them
 
     @classmethod
-    def of(cls, holder: nn.Module | Data | None) -> "Schema":
+    def of(cls, holder: object) -> "Schema":
         names = (getattr(holder, name, None) for name in ("feature_names", "class_names"))
         features, classes = (None if each is None else list(map(str, each)) for each in names)
         backbone = getattr(
@@ -58,48 +59,52 @@ class Schema(NamedTuple):
     def attach(self, model: nn.Module) -> None:
         vars(model).update(self._asdict())
 
-    def checked_source(self, source: Data) -> Data:
+    def checked_source(self, source: Any, node_type: str | None = None) -> Any:
         """`matched`, for a graph whose labels must mean what the model's classes do."""
-        classes = Schema.of(source).class_names
+        classes = Schema.of(scored_store(source, node_type)).class_names
         if classes and self.class_names and classes != self.class_names:
             raise ValueError(
                 f"the source has the classes {listed(classes)}, which are not the model's; "
                 "read it with class_names=model.class_names"
             )
         if self.reading and self.reading.columns:  # otherwise the source is what sets the encoding
-            check_alike(self.reading, source, self.feature_names)
-        return self._with_own_columns(source)
+            return self.matched(source, node_type)
+        return self._with_own_columns(source, node_type)
 
-    def matched(self, graph: Data) -> Data:
+    def matched(self, graph: Any, node_type: str | None = None) -> Any:
         """`graph` with its named columns in this schema's order, and without any others."""
-        check_alike(self.reading, graph, self.feature_names)
-        return self._with_own_columns(graph)
+        check_alike(self.reading, scored_store(graph, node_type), self.feature_names)
+        return self._with_own_columns(graph, node_type)
 
-    def _with_own_columns(self, graph: Data) -> Data:
+    def _with_own_columns(self, whole: Any, node_type: str | None) -> Any:
+        graph = scored_store(whole := copy.copy(whole), node_type)
         own, wanted = Schema.of(graph), self.feature_names
         if self.image_backbone and own.image_backbone not in (None, self.image_backbone):
             raise ValueError(
                 f"the model was trained on features of {self.image_backbone}, "
                 f"but these come from {own.image_backbone}"
             )
-        if not own.feature_names or not isinstance(graph.x, Tensor) or graph.x.dim() != 2:
-            return graph
+        if (
+            not own.feature_names
+            or not isinstance(getattr(graph, "x", None), Tensor)
+            or graph.x.dim() != 2
+        ):
+            return whole
         if len(own.feature_names) != graph.x.shape[1]:
             raise ValueError(
                 f"the graph has {len(own.feature_names)} feature_names "
                 f"for {graph.x.shape[1]} columns of x"
             )
         if not wanted or own.feature_names == wanted:
-            return graph
-        graph = copy.copy(graph)
+            return whole
         if (columns := _columns(own.feature_names, wanted)) is not None:
             x = graph.x if graph.x.layout == torch.strided else graph.x.to_sparse_coo()
             graph.x = x.index_select(1, torch.tensor(columns, device=x.device))
         graph.feature_names = wanted
-        return graph
+        return whole
 
 
-def node_ids_of(graph: Data, num_nodes: int) -> pa.Array:
+def node_ids_of(graph: object, num_nodes: int) -> pa.Array:
     """Integers or strings: the graph's `node_ids`, else its images' paths, else row numbers."""
     ids: Any = getattr(graph, "node_ids", getattr(graph, "paths", None))
     ids = np.arange(num_nodes) if ids is None else ids

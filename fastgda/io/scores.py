@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 
 from fastgda.io.atomic import atomic_write
@@ -22,12 +24,14 @@ def write_scores(
     probabilities: Any,
     class_names: Sequence[str],
     *,
+    multilabel: bool = False,
     overwrite: bool = False,
 ) -> None:
     """Write the columns `id`, `prediction` and `p_CLASS` for each class, atomically.
 
     `path` ends in .parquet, .csv or .tsv; the last two may add .gz or .zst. In CSV and TSV, text
     that a spreadsheet would run as a formula gets a leading apostrophe. Parquet keeps every byte.
+    With `multilabel`, the prediction is the labels above 0.5, joined by bars.
     """
     from pyarrow import csv, parquet
 
@@ -40,10 +44,21 @@ def write_scores(
         )
     ids = node_ids if isinstance(node_ids, pa.Array | pa.ChunkedArray) else pa.array(node_ids)
     names = pa.array(map(str, class_names), pa.string())
+    if multilabel:
+        rows, labels = (scores > 0.5).nonzero().T.numpy()
+        starts = np.searchsorted(rows, np.arange(len(scores) + 1))
+        answers = pc.binary_join(pa.ListArray.from_arrays(starts, names.take(labels)), "|")
+    else:
+        answers = names.take(scores.argmax(1).numpy())
     if suffix in SEPARATORS:
-        ids, names = _as_spreadsheet_text(ids), _as_spreadsheet_text(names)
+        ids = _as_spreadsheet_text(ids)
+        answers = (
+            _as_spreadsheet_text(answers)
+            if multilabel or not _as_spreadsheet_text(names).equals(names)
+            else answers
+        )
     table = pa.table(
-        [ids, names.take(scores.argmax(1).numpy()), *scores.T.contiguous().numpy()],
+        [ids, answers, *scores.T.contiguous().numpy()],
         names=["id", "prediction", *(f"p_{name}" for name in class_names)],
     )
     with (
@@ -65,8 +80,6 @@ def scores_format(path: str | Path) -> tuple[str, str | None]:
 
 
 def _as_spreadsheet_text(values: pa.Array) -> pa.Array:
-    import pyarrow.compute as pc
-
     if pa.types.is_integer(values.type):
         return values
     text = values.cast(pa.string())

@@ -12,7 +12,7 @@ from fastgda.graph.features import Features
 from fastgda.graph.graph import Graph
 from fastgda.models.network import Network
 from fastgda.models.profile import Profile
-from fastgda.models.scorer import Output, Scorer
+from fastgda.models.scorer import Noting, Output, Scorer
 from fastgda.scale import ranks
 from fastgda.training.loop import Run
 
@@ -32,12 +32,18 @@ class Source(NamedTuple):
 class Problem:
     """Under ranks, node matrices here and in an `Outcome` have the rows of one share."""
 
-    scorer: Scorer
+    scorer: Noting
     graph: Graph
     before: Output  # the unadapted model on the graph
     source: Source | None = None
     class_shares: Tensor | None = None  # (C,) what the user expects of the target
     profile: Profile | None = None
+
+    @property
+    def prober(self) -> Scorer:
+        """The scorer, where it can run on other features and edges."""
+        assert isinstance(self.scorer, Scorer)
+        return self.scorer
 
     @property
     def network(self) -> Network:
@@ -115,6 +121,6 @@ def scored(scorer: Scorer, graph: Graph, with_embedding: bool) -> Output:
 @torch.no_grad()
 def logits_after(model: nn.Module, graph: Graph, edits: GraphEdits) -> Tensor:
     """Of an adapted model on an edited graph, without building its features."""
-    edited = Graph(graph.x, *edits.apply_to_edges(graph)) if edits.changes_edges else graph
+    edited = edits.with_edges(graph)
     features = Features(graph.matrix, edits.factor, edits.basis)
     return Scorer(model, graph, device=graph.device).run(features, edited.adjacency).logits

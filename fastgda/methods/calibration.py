@@ -1,6 +1,7 @@
 """Bias-corrected temperature scaling (Alexandari et al., ICML 2020), with a prior on no change."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -21,7 +22,6 @@ class Calibration(NamedTuple):
     bias: tuple[float, ...]
 
 
-@torch.enable_grad()
 def fit_calibration(logits: Tensor, labels: Tensor, held_out: bool) -> Calibration:
     """It also undoes class weights and the flatness of a focal loss.
 
@@ -30,14 +30,23 @@ def fit_calibration(logits: Tensor, labels: Tensor, held_out: bool) -> Calibrati
     """
     logits, labels = logits.detach().cpu().double(), labels.cpu()
 
-    def loss_and_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
-        values = torch.tensor(point, requires_grad=True)  # log temperature, then the bias
+    def loss(values: Tensor) -> Tensor:  # log temperature, then the bias
         fit = F.cross_entropy(logits / values[0].exp() + values[1:], labels, reduction="sum")
-        loss = (fit + _PRIOR * values.square().sum() / 2) / len(labels)
-        return loss.item(), torch.autograd.grad(loss, values)[0].numpy()
+        return (fit + _PRIOR * values.square().sum() / 2) / len(labels)
 
     classes = logits.shape[1]
     bounds = [np.log([_LEAST_TEMPERATURE if held_out else 1, _MOST_TEMPERATURE])]
     bounds += [np.array([-np.inf, np.inf])] * classes
-    best = minimize(loss_and_gradient, np.zeros(1 + classes), jac=True, bounds=bounds).x
+    best = minimised(loss, bounds)
     return Calibration(float(np.exp(best[0])), tuple(best[1:].tolist()))
+
+
+@torch.enable_grad()
+def minimised(loss: Callable[[Tensor], Tensor], bounds: Sequence[Any]) -> np.ndarray:
+    """The float64 vector within `bounds` with the least `loss`, by L-BFGS-B from zeros."""
+
+    def with_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
+        value = loss(values := torch.tensor(point, requires_grad=True))
+        return value.item(), torch.autograd.grad(value, values)[0].numpy()
+
+    return minimize(with_gradient, np.zeros(len(bounds)), jac=True, bounds=bounds).x

@@ -90,7 +90,9 @@ class EdgeFlips:
             usual = ranks.gather(weight[:: 1 + graph.total_edges // _MEDIAN_OF]).median()
             weight = torch.cat([weight, usual.expand(len(new_pair))])
         edge_index = torch.cat([graph.edge_index, new], 1)
-        self.all_edges = Adjacency(edge_index, weight, graph.num_nodes, graph.x.dtype).indexed()
+        self.all_edges = Adjacency(
+            edge_index, weight, graph.num_nodes, graph.x.dtype, graph.fields
+        ).indexed()
 
         pair, keys, self.existing = (
             torch.cat([pair[:-1], new_pair]),

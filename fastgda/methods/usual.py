@@ -38,7 +38,7 @@ def shares_of_usual(shares: Tensor, logits: Tensor, active: Tensor, kept: Tensor
 def logits_of_all(outcome: Outcome, whole: Graph, own: Graph, edits: GraphEdits) -> Tensor:
     """The adapted model's on this rank's share, under `edits` of the whole graph."""
     if edits.changes_edges:
-        edited = Graph(whole.x, *edits.to(whole.device).apply_to_edges(whole))
+        edited = edits.to(whole.device).with_edges(whole)
         own = edited.share().to(own.device, own.x.dtype)
     factor = None if edits.factor is None else edits.factor[ranks.share(whole.num_nodes)]
     return logits_after(outcome.model, own, GraphEdits(factor, edits.basis))

@@ -9,7 +9,6 @@ from torch import Tensor
 from fastgda.graph.adjacency import Adjacency
 from fastgda.graph.edits import GraphEdits
 from fastgda.graph.features import Features
-from fastgda.graph.graph import Graph
 from fastgda.methods.base import Outcome, Problem
 from fastgda.methods.perturbation import EdgeFlips, FeatureShift
 from fastgda.scale import batches, ranks
@@ -44,7 +43,10 @@ class Variables:
             self.network.note("Features are not adapted: the model has no gradient in them.")
 
     def free_edges(self, near: Tensor, budget: float) -> None:
-        if self.graph.total_edges == 0 or not self.network.uses_edges:
+        fields = self.graph.fields
+        if fields.node_type is not None:
+            self.network.note("Edges are not adapted: they are of several types of node.")
+        elif self.graph.total_edges == 0 or not self.network.uses_edges:
             self.network.note("The model sees no edges, so none are flipped.")
         elif not self.network.has_gradient("parameters") and not self.network.has_gradient(
             "features"
@@ -61,6 +63,11 @@ class Variables:
                 "of standard layers."
             )
         else:
+            if lacking := [*fields.of_edges, *fields.of_nodes.keys() & {"batch"}]:
+                self.network.note(
+                    f"No edge is added, as it would not fit the graph's {lacking[0]}."
+                )
+                near = torch.arange(len(near), device=near.device)[:, None]  # loops are dropped
             self.flips = EdgeFlips(self.graph, near, budget)
 
     def train_model(self, loss: Loss, steps: int) -> None:
@@ -104,9 +111,7 @@ class Variables:
     def outcome(self) -> Outcome:
         """Draws the edges to flip."""
         edits = self.flips.sample() if self.flips else GraphEdits()
-        edited = (
-            Graph(self.graph.x, *edits.apply_to_edges(self.graph)) if self.flips else self.graph
-        )
+        edited = edits.with_edges(self.graph)
         if self.shift:
             edits = replace(edits, factor=self.shift.factor, basis=self.shift.basis)
         after = self.network.run(self.features(), edited.adjacency)

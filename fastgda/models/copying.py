@@ -8,15 +8,11 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
-from fastgda.graph.graph import Graph
-
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
 
 def working_type(model: nn.Module) -> torch.dtype:
     """float64 for a float64 model; otherwise float32, since 16 bits lose small steps."""
-    if not isinstance(model, nn.Module):
-        raise TypeError(f"the model must be a torch.nn.Module, not {type(model).__name__}")
     is_double = any(p.dtype == torch.float64 for p in model.parameters())
     return torch.float64 if is_double else torch.float32
 
@@ -29,11 +25,18 @@ def forget_edges(model: nn.Module) -> None:
             vars(layer).update(caches, cached=False)
 
 
-def private_copy(model: nn.Module, graph: Graph) -> nn.Module:
-    model = getattr(model, "_orig_mod", model)  # what torch.compile wraps
+def unwrapped(model: nn.Module) -> nn.Module:
+    """Without what `torch.compile`, `DataParallel` or `DistributedDataParallel` put around it."""
+    if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return unwrapped(model.module)
+    return unwrapped(model._orig_mod) if hasattr(model, "_orig_mod") else model
+
+
+def private_copy(model: nn.Module, device: torch.device, dtype: torch.dtype) -> nn.Module:
+    model = unwrapped(model)
     if any(nn.parameter.is_lazy(p) for p in model.parameters()):
         raise ValueError("the model has uninitialised parameters; train it or load its weights")
-    model = copied(model).to(graph.x.device, graph.x.dtype).eval()
+    model = copied(model).to(device, dtype).eval()
     forget_edges(model)
     if not any(p.requires_grad for p in model.parameters()):  # frozen for serving
         for parameter in model.parameters():

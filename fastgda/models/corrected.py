@@ -6,11 +6,12 @@ import torch
 from torch import Tensor, nn
 
 from fastgda.graph.features import linear
-from fastgda.models.predictor import Predictor, standard_inputs
+from fastgda.graph.neighbours import STEPS
+from fastgda.models.predictor import Inputs, Predictor, Wrapper
 from fastgda.models.smoothing import Smoothing
 
 
-class Corrected(nn.Module):
+class Corrected(Wrapper):
     """With z = base(x, edges): (1 − trust)·z + trust·(smooth(x @ weight + z @ mix) + bias).
 
     Nothing in it belongs to one node, so it runs on any graph with the same features.
@@ -32,12 +33,18 @@ class Corrected(nn.Module):
         self.mix = nn.Buffer(torch.eye(num_classes))
         self.bias = nn.Buffer(torch.zeros(num_classes))
 
-    def forward(
-        self, x: Tensor, edge_index: Tensor | None = None, edge_weight: Tensor | None = None
-    ) -> Tensor:
-        x, edge_index, edge_weight = standard_inputs(self, x, edge_index, edge_weight)
+    @property
+    def predictor(self) -> Predictor:
+        return self.base.predictor
+
+    @property
+    def hops(self) -> int:
+        return STEPS * (self.restart < 1)
+
+    def logits(self, inputs: Inputs) -> Tensor:
+        x, edge_index, edge_weight, _ = inputs
         own = linear(x.to(self.weight.dtype), self.weight.T)  # first: a model may write to x
-        logits = self.base(x, edge_index, edge_weight)
+        logits = self.base.logits(inputs)
         scores = own + logits @ self.mix
         if self.restart < 1:
             scores = self.smoothing(scores, edge_index, edge_weight)

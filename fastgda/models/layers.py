@@ -5,7 +5,7 @@ own code whenever it is called with other edges than the bound ones, or in a way
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -22,6 +22,8 @@ from fastgda.models.one_hop import one_hop
 from fastgda.models.smoothing import Smoothing
 from fastgda.scale import batches
 
+FAST = "fast"
+
 
 class Edges(NamedTuple):
     """The edges of a call: what the model is given, and how its layers reach the real ones."""
@@ -35,15 +37,15 @@ class Edges(NamedTuple):
 @dataclass
 class Binding:
     edges: Edges | None = None  # of the call in progress
+    declined: dict[int, str] = field(default_factory=dict)  # why, by the id of a covered layer
 
 
-def accelerate(model: nn.Module, binding: Binding) -> bool:
-    """Returns whether every message-passing layer is covered."""
+def accelerate(model: nn.Module, binding: Binding) -> None:
     for layer in model.modules():
         # Exact types only: a subclass may compute something else.
         if type(layer) in (nn.Linear, pyg.Linear):
             layer.forward = partial(_linear, layer)
-        elif _is_covered(layer):
+        elif _obstacle(layer) is None:
             name, method, _ = _CONVOLUTIONS[type(layer)]
             setattr(
                 layer, name, partial(_route, layer, binding, method, name, getattr(layer, name))
@@ -52,17 +54,27 @@ def accelerate(model: nn.Module, binding: Binding) -> bool:
             method = _smooth if type(layer) is Smoothing else _other
             route = partial(_route_if_divided, layer, binding, method, layer.forward)
             vars(layer)["forward"] = route
-    return all(_is_covered(m) for m in model.modules() if isinstance(m, pyg.MessagePassing))
 
 
-def _is_covered(layer: Any) -> bool:
+def layer_paths(model: nn.Module, binding: Binding, obstacle: str | None) -> dict[str, str]:
+    """After a call: `FAST` for each message-passing layer that ran so, and for the others why not."""
+    return {
+        f"{name or 'model'} ({type(layer).__name__})": _obstacle(layer)
+        or obstacle
+        or binding.declined.get(id(layer), FAST)
+        for name, layer in model.named_modules()
+        if isinstance(layer, pyg.MessagePassing)
+    }
+
+
+def _obstacle(layer: Any) -> str | None:
     if type(layer) not in _CONVOLUTIONS:
-        return False
-    return (
-        layer.flow == "source_to_target"
-        and layer.aggr in _CONVOLUTIONS[type(layer)][2]
-        and all(getattr(layer, name, None) is None for name in ("lin_edge", "lin_src"))
-    )
+        return "there is no fast form of its class"
+    if layer.flow != "source_to_target" or layer.aggr not in _CONVOLUTIONS[type(layer)][2]:
+        return "there is no fast form of its aggregation or flow"
+    if any(getattr(layer, name, None) is not None for name in ("lin_edge", "lin_src")):
+        return "it takes edge features, or two kinds of node"
+    return None
 
 
 def _route(
@@ -76,9 +88,16 @@ def _route(
     if isinstance(x, tuple) and name == "propagate":
         x = x[0]
     edges, has_more = binding.edges, any(isinstance(v, Tensor) or v for v in given.values())
-    if edges is None or edge_index is not edges.edge_index or has_more:
-        return own(*args, **kwargs)
-    if not isinstance(x, Tensor) or x.dim() != 2 or (weight is not None and weight.dim() != 1):
+    is_plain = isinstance(x, Tensor) and x.dim() == 2 and (weight is None or weight.dim() == 1)
+    if edges is None or edge_index is not edges.edge_index or has_more or not is_plain:
+        if edges is not None:
+            is_ours = edge_index is edges.edge_index
+            what = (
+                "further arguments"
+                if is_ours
+                else "one relation's edges, or edges that the model made"
+            )
+            binding.declined[id(layer)] = f"it is given {what}"
         return own(*args, **kwargs)
     return fast(layer, x, edges.next_hop, edges.weight_for(weight))
 

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from fastgda.graph.adjacency import Adjacency
+from fastgda.graph.edits import GraphEdits
 from fastgda.graph.features import Features, LazyMatrix
 from fastgda.graph.graph import Graph
-from fastgda.models.probe import copies
+from fastgda.models.convention import Stated
 from fastgda.models.scorer import Output, Scorer
 from fastgda.scale import batches
 
@@ -32,8 +33,10 @@ class Network(Scorer):
         graph: Graph,
         embedding: str | None = None,
         device: torch.device | None = None,
+        stated: Stated = Stated(),  # noqa: B008
+        fast: bool = True,
     ) -> None:
-        super().__init__(model, graph, embedding, device)
+        super().__init__(model, graph, embedding, device, stated, fast)
         if self._tap is None:
             self.note("No hidden layer was found, so the logits serve as the embedding.")
         with torch.no_grad():
@@ -45,7 +48,9 @@ class Network(Scorer):
             return super().run(x, edges)
         weight = edges.mask if edges.edge_weight is None else edges.mask * edges.edge_weight
         x = x.whole if isinstance(x, Features) else x
-        return self._call(x, edges.edge_index, weight, None)  # no fast layer may see the mask
+        return self._call(
+            x, edges.edge_index, weight, edges.fields, None
+        )  # no fast layer may see the mask
 
     def head(self) -> list[nn.Parameter]:
         """The parameters of the last layer, which turns the embedding into scores."""
@@ -79,8 +84,7 @@ class Network(Scorer):
     def _choose_masking(self, tiny: Graph) -> None:
         source, target = tiny.edge_index
         kept = (source == target) | ((source + target) % 3 > 0)
-        weight = None if tiny.edge_weight is None else tiny.edge_weight[kept]
-        expected = self._plain(*copies(tiny.x, tiny.edge_index[:, kept], weight))
+        expected = self._own(GraphEdits(removed=(~kept).nonzero()[:, 0]).with_edges(tiny))
         masked = tiny.adjacency.masked(kept.to(tiny.x.dtype))
         ways: tuple[Literal["layers", "weights"], ...] = (
             ("layers", "weights") if self.uses_edges else ()

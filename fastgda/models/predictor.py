@@ -1,62 +1,185 @@
-"""Any model behind one calling convention: (x, edge_index, edge_weight) in, (n, C) logits out."""
+"""Any model behind one calling convention: a graph in, (n, C) logits out."""
 
-import inspect
-from typing import Any, Literal
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch_geometric.data import Data
+from torch_geometric.data import Data, HeteroData
 
+from fastgda.graph.checks import unread_graph
 from fastgda.graph.features import LazyMatrix
+from fastgda.graph.fields import Fields
+from fastgda.graph.typed import TypedFields
+from fastgda.models.signature import ONES, Signature
 
-_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
-_WEIGHT_NAMES = ("weight", "weights", "w", "ew", "edge_attr")
+OutputKind = Literal["logits", "probabilities", "multilabel"]
+Call = Callable[[Any, Any], Any]
+PLAIN_ORDER = ("x", "edge_index", "edge_weight")
 
 
-class Predictor(nn.Module):
+class Inputs(NamedTuple):
+    x: Tensor
+    edge_index: Tensor
+    edge_weight: Tensor | None
+    fields: Fields
+
+
+@dataclass(frozen=True)
+class Convention:
+    """How a model is called and what it gives. It is saved, so a new entry needs a default.
+
+    Attributes:
+        takes: "tensors", "data", "call" (the user's function) or "inputs" (fastgda's own
+            modules). None is the likelier of the first two.
+        order: The fields that it is given, in the order of its arguments.
+        keywords: Those that go to its `**kwargs`.
+        codes: The integer type that `x` must have, if any.
+        part: The key or place of the scores in a dictionary or tuple.
+        output: As the user stated it.
+    """
+
+    gives_probabilities: bool = False
+    takes: str | None = None
+    order: Sequence[str] = PLAIN_ORDER
+    keywords: Sequence[str] = ()
+    codes: str | None = None
+    part: Sequence[int | str] = ()
+    is_multilabel: bool = False
+    output: OutputKind | None = None
+    node_type: str | None = None
+
+
+class Wrapper(nn.Module):
+    """A module of fastgda's around a user's model. It takes a graph in any of three forms:
+
+    `(x, edge_index, ...)` with the other tensors that the model reads, in its order or by name;
+    `(x_dict, edge_index_dict, ...)` likewise; or one `Data`, `HeteroData` or list of graphs.
+    """
+
+    @property
+    def predictor(self) -> "Predictor":
+        raise NotImplementedError
+
+    def logits(self, inputs: Inputs) -> Tensor:
+        raise NotImplementedError
+
+    def forward(
+        self, x: Any, edge_index: Any = None, edge_weight: Any = None, *more: Any, **named: Any
+    ) -> Tensor:
+        return self.logits(self.predictor.inputs(x, edge_index, [edge_weight, *more], named))
+
+
+class Predictor(Wrapper):
     """Wraps `model`, which stays an instance of its own class.
 
     Log-probabilities are logits already, one binary logit z becomes [0, z], and probabilities are
-    logged if `gives_probabilities`.
+    logged. Several independent labels keep one logit each.
     """
 
-    def __init__(self, model: nn.Module, gives_probabilities: bool = False) -> None:
+    def __init__(self, model: nn.Module, call: Call | None = None, **convention: Any) -> None:
         super().__init__()
-        self.model, self.gives_probabilities = model, gives_probabilities
-        self.takes, self._weight_name, self._needs_weight = _read_signature(model)
+        self.model, self.convention, self.signature = (
+            model,
+            Convention(**convention),
+            Signature(model),
+        )
+        vars(self)["call"] = call  # even if it is a module, it is no part of this one
 
     @property
-    def takes_weights(self) -> bool:
-        return self.takes == "data" or self._weight_name is not None
+    def predictor(self) -> "Predictor":
+        return self
 
     @property
-    def needs_weights(self) -> bool:
-        return self._needs_weight
+    def config(self) -> dict[str, Any]:
+        return asdict(self.convention)
 
-    def forward(
-        self, x: Tensor, edge_index: Tensor | None = None, edge_weight: Tensor | None = None
-    ) -> Tensor:
-        out = self.raw_output(x, edge_index, edge_weight)
-        out = out[:, None] if out.dim() == 1 else out
-        if self.gives_probabilities:
-            out = torch.cat([1 - out, out], 1) if out.shape[1] == 1 else out
-            return out.clamp(min=torch.finfo(out.dtype).tiny).log()
-        return torch.cat([torch.zeros_like(out), out], 1) if out.shape[1] == 1 else out
+    @property
+    def takes(self) -> str:
+        return self.convention.takes or self.signature.takes[0]
 
-    def raw_output(
-        self, x: Tensor, edge_index: Tensor | None, weight: Tensor | None, **others: Tensor
-    ) -> Tensor:
-        x, edge_index, weight = standard_inputs(self, x, edge_index, weight)
-        if self.takes == "features":
-            return self.model(x)
-        if self.takes == "data":  # models keep weights under either name
-            fields = {"edge_weight": weight, "edge_attr": weight} | others
-            return self.model(Data(x, edge_index, **fields))
-        if weight is None and self._needs_weight:
-            weight = torch.ones_like(edge_index[0], dtype=x.dtype)
-        if weight is not None and self._weight_name is not None:
-            others = {self._weight_name: weight} | others
-        return self.model(x, edge_index, **others)
+    def weights_it_gets(self, fields: Fields) -> str | None:
+        """On a graph with weights and these fields: None, "edge_weight", or `ONES` even without."""
+        if self.takes != "tensors" or "edge_weight" in self.convention.keywords:
+            return "edge_weight"
+        names = ["x", "edge_index", *fields.tensor_names()]
+        if ONES in self.signature.sources(names).values():
+            return ONES
+        is_read = "edge_weight" in self.signature.sources([*names, "edge_weight"]).values()
+        return "edge_weight" if is_read else None
+
+    def inputs(self, x: Any, edge_index: Any, rest: list[Any], named: dict[str, Any]) -> Inputs:
+        """From the arguments of `forward`. Features are dense and of the model's own type."""
+        if isinstance(x, Data | HeteroData | list):
+            graph = unread_graph(x, self.convention.node_type, any_features=True)
+            return self.typed(Inputs(graph.x, graph.edge_index, graph.edge_weight, graph.fields))
+        if isinstance(named.get("fields"), Fields):
+            return self.typed(Inputs(x, edge_index, rest[0], named["fields"]))
+        named = {name.removesuffix("_dict"): value for name, value in named.items()}
+        places = dict.fromkeys([*self.convention.order, "edge_weight"]).keys()
+        places = [name for name in places if name not in ("x", "edge_index", *named)]
+        named |= dict(zip(places, (each for each in rest if each is not None), strict=False))
+        if isinstance(x, Mapping):
+            scored = self.convention.node_type or ""
+            fields = TypedFields.of_dicts({"x": x, "edge_index": edge_index, **named}, scored)
+            own = x.get(scored, torch.empty(fields.sizes[scored], 0))
+            return self.typed(Inputs(own, None, None, fields))  # type: ignore[arg-type]
+        weight = named.pop("edge_weight", None)
+        of_edges = {name: value for name, value in named.items() if name.startswith("edge")}
+        others = {name: value for name, value in named.items() if name not in of_edges}
+        return self.typed(Inputs(x, edge_index, weight, Fields(others, of_edges)))
+
+    def typed(self, inputs: Inputs) -> Inputs:
+        x, edge_index, weight, fields = inputs
+        if self.convention.codes is None or x.is_floating_point():
+            return Inputs(*standard_inputs(self, x, edge_index, weight), fields)
+        return Inputs(
+            x.to_dense(), *standard_inputs(self, x[:0].float(), edge_index, weight)[1:], fields
+        )
+
+    def logits(self, inputs: Inputs) -> Tensor:
+        out = self.raw_output(inputs)
+        for key in self.convention.part:
+            out = out[key]
+        return as_logits(out, self.convention)
+
+    def raw_output(self, inputs: Inputs, **extra: Any) -> Any:
+        """What the model returns. `extra` are further arguments, by name."""
+        x, edge_index, weight, fields = inputs
+        if codes := self.convention.codes:
+            x = (x.round() if x.is_floating_point() else x).to(getattr(torch, codes))
+        if self.takes == "inputs":
+            return self.model(x, edge_index, weight, fields=fields)
+        if self.takes != "tensors":
+            data = fields.data(x, edge_index, weight)
+            if weight is not None and "edge_attr" not in data:  # models keep weights under either
+                data.edge_attr = weight
+            return self.model(data) if self.takes == "data" else self._called(data)
+        named = fields.named(x, edge_index) | ({} if weight is None else {"edge_weight": weight})
+        sources = self.signature.sources(named)
+        if ONES in sources.values():
+            named[ONES] = torch.ones_like(edge_index[0], dtype=x.dtype)
+        values = {name: named[name] for name in self.convention.keywords if name in named}
+        values |= {argument: named[name] for argument, name in sources.items()}
+        arguments, keywords = self.signature.arguments(values | extra)
+        return self.model(*arguments, **keywords)
+
+    def _called(self, data: Any) -> Any:
+        if self.call is None:
+            raise ValueError("this model was adapted with call=; give load the same function")
+        return self.call(self.model, data)
+
+
+def as_logits(out: Tensor, convention: Convention) -> Tensor:
+    out = out[:, None] if out.dim() == 1 else out
+    is_binary = out.shape[1] == 1 and not convention.is_multilabel
+    if not convention.gives_probabilities:
+        return torch.cat([torch.zeros_like(out), out], 1) if is_binary else out
+    least = torch.finfo(out.dtype).tiny
+    if convention.is_multilabel:
+        return out.clamp(min=least).log() - (1 - out).clamp(min=least).log()
+    return (torch.cat([1 - out, out], 1) if is_binary else out).clamp(min=least).log()
 
 
 def standard_inputs(
@@ -64,38 +187,10 @@ def standard_inputs(
 ) -> tuple[Tensor, Tensor, Tensor | None]:
     """Dense features and weights of the model's own type, and an edge_index even for no edges."""
     if not isinstance(x, LazyMatrix):
-        dtype = next((p.dtype for p in model.parameters() if p.is_floating_point()), x.dtype)
-        x, weight = x.to_dense().to(dtype), None if weight is None else weight.to(dtype)
+        own = x.dtype if x.is_floating_point() else torch.float32
+        dtype = next((p.dtype for p in model.parameters() if p.is_floating_point()), own)
+        x = x if x.layout == torch.strided else x.to_dense()
+        x, weight = x.to(dtype), None if weight is None else weight.to(dtype)
     if edge_index is None:
         edge_index = torch.empty(2, 0, dtype=torch.int64, device=x.device)
     return x, edge_index.long(), weight
-
-
-def _read_signature(
-    model: nn.Module,
-) -> tuple[Literal["features", "data", "edges"], str | None, bool]:
-    """What `forward` takes, the name of its edge weights, and whether it must have them."""
-    parameters = _parameters(model.forward)
-    required = [p.name for p in parameters if p.default is p.empty and p.kind in _POSITIONAL]
-    if required in (["data"], ["batch"], ["graph"]):
-        return "data", None, False
-    open_ended = any(p.kind == p.VAR_POSITIONAL for p in parameters)
-    optional_edges = any(p.name.startswith(("edge", "adj", "ei")) for p in parameters[1:2])
-    if len(required) <= 1 and not open_ended and not optional_edges:
-        return "features", None, False
-    for place, parameter in enumerate(parameters[2:]):
-        name = parameter.name
-        third = place == 0 and (name in required or name in _WEIGHT_NAMES)
-        if third or name.endswith(("edge_weight", "edge_weights")):
-            return "edges", name, name in required
-    return "edges", None, False
-
-
-def _parameters(forward: Any) -> list[inspect.Parameter]:
-    if not isinstance(forward, torch.ScriptMethod):
-        return list(inspect.signature(forward).parameters.values())
-    empty = inspect.Parameter.empty
-    return [
-        inspect.Parameter(a.name, _POSITIONAL[1], default=None if a.has_default_value() else empty)
-        for a in forward.schema.arguments[1:]
-    ]

@@ -1,19 +1,20 @@
-"""Learning what a model is by running it on a tiny graph."""
+"""Learning what is inside a model by running it on a tiny graph."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch_geometric.nn import MessagePassing
 
-from fastgda.graph.graph import Graph
+from fastgda.graph.graph import Graph, fields_on
+from fastgda.models.convention import answers, are_same, fresh_inputs
+from fastgda.models.outputs import history
 from fastgda.models.predictor import Predictor
 
 _NODES, _EDGES = 48, 200
-_FAILURES = (RuntimeError, TypeError, IndexError, ValueError, AttributeError, AssertionError)
-_KEEPS_VALUES = ("Squeeze", "View", "Reshape", "Select", "Slice", "Clamp", "Clone", "ToCopy")
 
 
 class Tap(NamedTuple):
@@ -23,28 +24,28 @@ class Tap(NamedTuple):
     is_input: bool
 
 
-class Findings(NamedTuple):
-    gives_probabilities: bool
-    tap: Tap | None  # None: the model has no hidden layer to read
-
-
-def tiny_graph(graph: Graph, device: torch.device, dtype: torch.dtype) -> Graph:
+def tiny_graph(
+    graph: Graph, device: torch.device, dtype: torch.dtype, nodes: int = _NODES, edges: int = _EDGES
+) -> Graph:
     """Some of the graph's features, on random edges with loops, repeats and isolated nodes."""
     generator = torch.Generator().manual_seed(0)
-    rows = torch.randint(graph.num_nodes, (_NODES,), generator=generator).to(graph.x.device)
-    edge_index = torch.randint(2, _NODES, (2, _EDGES), generator=generator).to(device)
-    edge_index[:, 0] = _NODES - 1  # some models count the nodes from the edges
+    rows = torch.randint(graph.num_nodes, (nodes,), generator=generator).to(graph.x.device)
+    edge_index = torch.randint(2, nodes, (2, edges), generator=generator).to(device)
+    edge_index[:, 0] = nodes - 1  # some models count the nodes from the edges
     edge_index = edge_index[:, edge_index[1].argsort(stable=True)]  # and some need them sorted
     x = graph.x.index_select(0, rows).to_dense().to(device, dtype)
+    fields = fields_on(graph.fields.made_up(rows, edge_index), device, dtype)
     if graph.edge_weight is None:
-        return Graph(x, edge_index)
+        return Graph(x, edge_index, fields=fields)
     # Loops get one weight: which of two on a node counts is not defined on a GPU.
-    weight = (0.5 + torch.rand(_EDGES, generator=generator)).to(x)
-    return Graph(x, edge_index, weight.masked_fill(edge_index[0] == edge_index[1], 2))
+    weight = (0.5 + torch.rand(edges, generator=generator)).to(x)
+    return Graph(
+        x, edge_index, weight.masked_fill(edge_index[0] == edge_index[1], 2), fields=fields
+    )
 
 
-def examine(predictor: Predictor, tiny: Graph, embedding: str | None) -> Findings:
-    """Check that the model can score this graph, and find its embedding."""
+def find_embedding(predictor: Predictor, tiny: Graph, embedding: str | None) -> Tap | None:
+    """None if the model has no hidden layer to read."""
     names = dict(predictor.model.named_modules())
     if embedding is not None and embedding not in names:
         raise ValueError(
@@ -61,36 +62,39 @@ def examine(predictor: Predictor, tiny: Graph, embedding: str | None) -> Finding
                 calls.append((name, first_input(args, kwargs), output))
 
             hooks.enter_context(layer.register_forward_hook(record, with_kwargs=True))
-        out = _checked_output(predictor, tiny)
+        out = predictor.raw_output(fresh_inputs(predictor, tiny))
+    for key in predictor.convention.part:
+        out = out[key]
+    kind = tiny.fields.node_type
+    calls = [(name, of_type(given, kind), of_type(made, kind)) for name, given, made in calls]
+    if kind is not None and out.grad_fn is not None:  # other types have layers of their own
+        behind = history(out)
+        calls = [each for each in calls if getattr(each[2], "grad_fn", None) in behind]
     tap = _find_tap(calls, out) if embedding is None else Tap(embedding, False)
     if embedding is not None and not (calls and _is_node_matrix(calls[-1][2])):
         raise ValueError(f"embedding={embedding!r} must name a layer that gives a row per node")
-    return Findings(_are_probabilities(out), tap)
+    return tap
 
 
-def refuse_edge_data(predictor: Predictor, graph: Graph, tiny: Graph) -> None:
-    """A model that reads the graph's `edge_attr` or `edge_type` would be scored without it."""
-    if graph.num_edges == 0:
-        return
-    edges = torch.arange(_EDGES) * graph.num_edges // _EDGES
-    weight = None if graph.edge_weight is None else graph.edge_weight[edges].to(tiny.x)
-
-    def output(**others: Tensor) -> Tensor | None:
-        with suppress(*_FAILURES), torch.random.fork_rng([]):
-            return predictor.raw_output(*copies(tiny.x, tiny.edge_index, weight), **others)
-        return None
-
-    for name, values in graph.edge_data.items():
-        given = output(**{name: values[edges % len(values)].to(tiny.x.device)})
-        if isinstance(given, Tensor) and ((bare := output()) is None or not agree(bare, given)):
-            raise ValueError(
-                f"the model reads the graph's {name}, but edges can only carry an edge_weight; "
-                f"if {name} is a weight for each edge, set graph.edge_weight = graph.{name}"
-            )
+def fields_read(predictor: Predictor, tiny: Graph, touched: set[str]) -> list[str]:
+    """Those that the model touches or misses. PyG's layers touch edge features that they ignore."""
+    names = tiny.fields.tensor_names()
+    expected = answers(predictor, tiny) if names else None
+    for name in [*names]:
+        if name not in touched or name == "edge_attr":
+            rest = tiny.fields.only([other for other in names if other != name])
+            if are_same(answers(predictor, replace(tiny, fields=rest)), expected):
+                names.remove(name)
+    return names
 
 
-def copies(*inputs: Tensor | None) -> list[Any]:
-    return [None if tensor is None else tensor.clone() for tensor in inputs]
+def of_type(value: Any, node_type: str | None) -> Any:
+    """The scored nodes' part of what a layer takes or gives."""
+    if node_type is None:
+        return value
+    if isinstance(value, tuple) and len(value) == 2:  # the sources and the targets of a relation
+        return value[1]
+    return value.get(node_type) if isinstance(value, dict) else value
 
 
 def agree(actual: Tensor, expected: Tensor) -> bool:
@@ -115,32 +119,6 @@ def _layers(module: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.Modul
             yield from _layers(child, f"{prefix}{name}.")
 
 
-def _checked_output(predictor: Predictor, tiny: Graph) -> Tensor:
-    try:
-        out = predictor.raw_output(*copies(tiny.x, tiny.edge_index, tiny.edge_weight))
-    except _FAILURES as error:
-        width, expected = tiny.x.shape[1], _input_width(predictor.model)
-        if expected not in (None, width):
-            cause = f"wrong feature width: the model takes {expected} features and x has {width}"
-        else:
-            cause = f"model(x, edge_index) failed on nodes with {width} features: {error}"
-        raise ValueError(cause) from error
-    if not isinstance(out, Tensor) or out.dim() not in (1, 2) or len(out) != _NODES:
-        found = f"shape {tuple(out.shape)}" if isinstance(out, Tensor) else type(out).__name__
-        raise ValueError(f"the model must return one row of scores per node, not {found}")
-    return out
-
-
-def _input_width(model: nn.Module) -> int | None:
-    sizes = (
-        getattr(m, name, None) for m in model.modules() for name in ("in_channels", "in_features")
-    )
-    matrices = (p.shape[1] for p in model.parameters() if p.dim() == 2)
-    return next(
-        (size for size in sizes if isinstance(size, int) and size > 0), next(matrices, None)
-    )
-
-
 def _find_tap(calls: list[tuple[str, Any, Any]], out: Tensor) -> Tap | None:
     if not calls:
         return None
@@ -153,15 +131,3 @@ def _find_tap(calls: list[tuple[str, Any, Any]], out: Tensor) -> Tap | None:
 
 def _is_node_matrix(value: Any) -> bool:
     return isinstance(value, Tensor) and value.dim() == 2 and len(value) == _NODES
-
-
-def _are_probabilities(out: Tensor) -> bool:
-    if out.numel() > _NODES:
-        return bool((out >= 0).all() and (out.sum(1) - 1).abs().max() < 1e-4)
-    if not 0 <= out.min() <= out.max() <= 1:
-        return False
-    # One column in [0, 1] may be either, so ask what computed it.
-    step = out.grad_fn
-    while step is not None and any(word in step.name() for word in _KEEPS_VALUES):
-        step = step.next_functions[0][0]
-    return step is None or step.name().startswith(("Sigmoid", "Softmax", "ExpBackward"))

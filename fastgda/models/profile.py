@@ -38,7 +38,7 @@ class Profile:
     rehearsal_limit: float = 1.0
 
     @classmethod
-    def of(cls, model: nn.Module) -> "Profile | None":
+    def of(cls, model: object) -> "Profile | None":
         """The one that a model carries as its `profile`."""
         found = getattr(model, "profile", None)
         return found if isinstance(found, cls) else None

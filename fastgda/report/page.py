@@ -75,7 +75,13 @@ def _colours(report: Report) -> list[str]:
 
 def _agreement(result: "Result") -> list[float] | None:
     """The share of the original edges that join one predicted class, before and after."""
-    if not result.original.num_edges:
+    report, graph = result.report, result.original
+    if (
+        not graph.num_edges
+        or graph.fields.node_type
+        or report.is_multilabel
+        or report.unit != "nodes"
+    ):
         return None
     source, target = result.original.edge_index
     return [

@@ -14,6 +14,7 @@ from fastgda.io.plain import plain
 from fastgda.io.reading import Tally
 from fastgda.io.schema import Schema
 from fastgda.methods.base import Method, Outcome
+from fastgda.models.scorer import Noting
 from fastgda.report.summary import Report
 from fastgda.scale import batches, ranks
 from fastgda.training.loop import Run
@@ -26,15 +27,21 @@ def record(
     before: Tensor,
     after: Tensor,
     outcome: Outcome,
-    notes: list[str],
+    scorer: Noting,
     run: Run,
     schema: Schema,
     tally: Tally,
     started: float,
 ) -> Report:
     edits, classes, batching = outcome.edits, before.shape[1], batches.current()
-    before, after = before.argmax(1), after.argmax(1)
-    shares = [torch.bincount(p, minlength=classes).double() / len(p) for p in (before, after)]
+    is_multilabel = scorer.convention.is_multilabel
+    if is_multilabel:
+        before, after = before > 0.5, after > 0.5
+        shares, changed = [p.double().mean(0) for p in (before, after)], (before != after).any(1)
+    else:
+        before, after = before.argmax(1), after.argmax(1)
+        shares = [torch.bincount(p, minlength=classes).double() / len(p) for p in (before, after)]
+        changed = before != after
     return Report(
         method=method.name,
         settings=plain(asdict(method)),
@@ -46,14 +53,14 @@ def record(
             "torch_geometric": torch_geometric.__version__,
             "python": platform.python_version(),
         },
-        nodes=graph.num_nodes,
-        edges=graph.num_edges,
+        nodes=len(after),
+        edges=graph.given_edges,
         decisions=outcome.decisions,
-        notes=(*tally.notes, *notes),
+        notes=(*tally.notes, *scorer.notes),
         class_names=tuple(schema.class_names or map(str, range(classes))),
         shares_before=tuple(shares[0].tolist()),
         shares_after=tuple(shares[1].tolist()),
-        predictions_changed=int((before != after).sum()),
+        predictions_changed=int(changed.sum()),
         edges_removed=0 if edits.removed is None else len(edits.removed),
         edges_added=0 if edits.added is None else edits.added.shape[1],
         measures=outcome.measures,
@@ -65,4 +72,7 @@ def record(
         edges_dropped=tally.edges_dropped,
         nodes_added=tally.nodes_added,
         input_cautions=tuple(tally.cautions),
+        layers=dict(scorer.layers),
+        is_multilabel=is_multilabel,
+        unit="nodes" if len(after) == graph.num_nodes else "graphs",
     )

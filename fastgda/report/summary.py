@@ -1,11 +1,13 @@
 """The record of a run: plain values only, so that it prints, compares and saves as JSON."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
+from fastgda.io.names import listed
 from fastgda.io.plain import plain
 from fastgda.methods.base import Decision
+from fastgda.models.layers import FAST
 from fastgda.training.loop import Round
 
 _MANY_CHANGED = 1 / 3
@@ -42,10 +44,25 @@ class Report:
     edges_dropped: int = 0  # rows of the edge table that named an unknown node
     nodes_added: int = 0  # that only the edge table names
     input_cautions: tuple[str, ...] = ()  # about the tables
+    layers: dict[str, str] = field(default_factory=dict)  # "fast", or why it ran its own code
+    is_multilabel: bool = False  # if so, shares are of the nodes that have each label
+    unit: str = "nodes"  # or "graphs", which `nodes` then counts
 
     @property
     def plan(self) -> str:
         return describe_plan(self.batch_size, self.ranks)
+
+    @property
+    def paths(self) -> list[str]:
+        """Which message-passing layers ran on the fast path, and why the others did not."""
+        groups: dict[str, list[str]] = {}
+        for layer, path in self.layers.items():
+            groups.setdefault(path, []).append(layer)
+        return [
+            f"{listed(names, 4)} ran "
+            + ("on the fast path." if path == FAST else f"as written: {path}.")
+            for path, names in groups.items()
+        ]
 
     @property
     def headline(self) -> str:
@@ -113,11 +130,12 @@ class Report:
             if self.edges_removed or self.edges_added
             else "",
             *(f"{name.replace('_', ' ')}: {value:.3g}" for name, value in self.measures.items()),
+            *(f"layers: {path}" for path in self.paths),
             *(f"note: {note}" for note in self.notes),
             *(f"check: {caution}" for caution in self.cautions),
         ]
         title = (
-            f"{self.method} on {self.nodes:,} nodes and {self.edges:,} edges: "
+            f"{self.method} on {self.nodes:,} {self.unit} and {self.edges:,} edges: "
             f"{self.seconds:.1f} s, {self.peak_memory / 2**20:,.0f} MiB at peak "
             f"({self.device}, {self.plan})"
         )

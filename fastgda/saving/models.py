@@ -1,5 +1,6 @@
 """Models as a description in JSON and a set of weights. No class is ever imported by name."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -11,12 +12,13 @@ from torch import Tensor, nn
 from fastgda.io.names import listed
 from fastgda.io.schema import Schema
 from fastgda.io.tensors import read_tensors
-from fastgda.models.adapted import Adapted, Correction, Retrained
+from fastgda.models.adapted import Adapted, Correction, EachLabel, Retrained, Votes
 from fastgda.models.backbones import Backbone
-from fastgda.models.copying import copied, forget_edges
+from fastgda.models.copying import copied, forget_edges, unwrapped
 from fastgda.models.corrected import Corrected
+from fastgda.models.foreign import Estimator, Scores
 from fastgda.models.image import ImageClassifier
-from fastgda.models.predictor import Predictor
+from fastgda.models.predictor import Call, Predictor
 from fastgda.models.profile import Profile
 from fastgda.saving.folder import Saved, read_saved, write_saved
 from fastgda.training.state import prefixed
@@ -29,9 +31,14 @@ KINDS: dict[str, tuple[type[nn.Module], list[str]]] = {
     "adapted": (Adapted, ["base", "proposal"]),
     "correction": (Correction, []),
     "retrained": (Retrained, ["model"]),
+    "votes": (Votes, []),
+    "each_label": (EachLabel, ["base", "heads"]),
+    "scores": (Scores, []),
+    "estimator": (Estimator, []),
     "corrected": (Corrected, ["base"]),  # only in version 1
     "image_classifier": (ImageClassifier, ["head"]),
 }
+_WRAPPED = re.compile(r"\b(module|_orig_mod)\.")
 _GIVE_INSTANCE = "pass an instance as model=, or name its class with --model-class"
 # In version 1, a backbone had these two buffers, which played no part in its scores.
 _DROPPED = ("source_mean", "source_nodes")
@@ -45,23 +52,24 @@ def save_model(model: nn.Module, path: str | Path, *, overwrite: bool = False) -
     write_saved(path, "model", *encode_model(model), overwrite=overwrite)
 
 
-def load_model(path: str | Path, model: nn.Module | None = None) -> nn.Module:
+def load_model(path: str | Path, model: Any = None, *, call: Call | None = None) -> nn.Module:
     """The model of a saved model or run, on the CPU and in evaluation mode.
 
     Args:
         path: A saved folder. With `model`, also a state dict in a safetensors or torch file.
-        model: For a class of your own, an instance to fill.
+        model: For a class of your own, an instance to fill; or the estimator that was adapted.
+        call: The function that `adapt` was given, if any.
     """
     file = Path(path).expanduser()
     if not file.is_file():
-        return decode_model(read_saved(path), model)
+        return decode_model(read_saved(path), model, call)
     if model is None:
         raise ValueError(f"{path} is a file of weights, not a saved folder: {_GIVE_INSTANCE}")
-    return _filled(model, _read_weights(file), file)
+    return _filled(unwrapped(model), _read_weights(file), file)
 
 
 def encode_model(model: nn.Module) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    model = getattr(model, "_orig_mod", model)  # what torch.compile wraps
+    model = unwrapped(model)
     weights = model.state_dict()
     if others := [name for name, value in weights.items() if not isinstance(value, Tensor)]:
         raise ValueError(f"only tensors can be saved, but the model's state has {listed(others)}")
@@ -70,7 +78,9 @@ def encode_model(model: nn.Module) -> tuple[dict[str, Any], dict[str, Tensor]]:
     return entries, prefixed("model", weights)
 
 
-def decode_model(saved: Saved, instance: nn.Module | None) -> nn.Module:
+def decode_model(saved: Saved, instance: Any, call: Call | None) -> nn.Module:
+    if hasattr(instance, "predict_proba") and not isinstance(instance, nn.Module):
+        instance = Estimator(instance)
     weights, schema = saved.group("model"), decode_schema(saved)
     with saved.decoding(), torch.random.fork_rng(devices=[]):  # new layers draw their weights
         _check_sizes(saved.manifest["model"], saved, schema)
@@ -78,6 +88,9 @@ def decode_model(saved: Saved, instance: nn.Module | None) -> nn.Module:
         profile = (entry := saved.manifest.get("profile")) and Profile.from_dict(entry)
     model = _filled(model, weights, saved.path)
     schema.attach(model)
+    for part in model.modules():
+        if isinstance(part, Predictor) and part.takes == "call":
+            vars(part)["call"] = call
     if profile:
         saved.require(profile.temperature > 0, "profile")
         profile.attach(model)
@@ -120,30 +133,26 @@ def _check_sizes(description: dict[str, Any], saved: Saved, schema: Schema) -> N
 def _describe(model: nn.Module) -> dict[str, Any]:
     for kind, (cls, names) in KINDS.items():
         if type(model) is cls:
-            parts = [
-                _describe(part) for name in names if (part := getattr(model, name)) is not None
-            ]
-            return {"kind": kind, "config": _config(model), "parts": parts}
+            found = (part for name in names if (part := getattr(model, name)) is not None)
+            parts = [each for p in found for each in (p if isinstance(p, nn.ModuleList) else [p])]
+            return {"kind": kind, "config": model.config, "parts": [*map(_describe, parts)]}
     return {"kind": "custom", "class_name": type(model).__name__}
-
-
-def _config(model: Any) -> dict[str, Any]:
-    if isinstance(model, Predictor):
-        return {"gives_probabilities": model.gives_probabilities}
-    return model.config
 
 
 def _instances(instance: nn.Module | None) -> Iterator[nn.Module]:
     """The user's own, and then copies: an adapted model may hold it with two sets of weights."""
     if instance is not None:
-        yield (instance := getattr(instance, "_orig_mod", instance))
+        yield (instance := unwrapped(instance))
         while True:
             yield copied(instance)
 
 
 def _build(description: dict[str, Any], instances: Iterator[nn.Module], path: Path) -> nn.Module:
     kind = description["kind"]
-    if kind in ("custom", "backbone") and (instance := next(instances, None)) is not None:
+    if (
+        kind in ("custom", "backbone", "estimator")
+        and (instance := next(instances, None)) is not None
+    ):
         return instance
     if kind == "custom":
         raise ValueError(f"{path} holds your own {description['class_name']}: {_GIVE_INSTANCE}")
@@ -156,6 +165,9 @@ def _build(description: dict[str, Any], instances: Iterator[nn.Module], path: Pa
 def _filled(model: nn.Module, weights: Mapping[str, Tensor], path: Path) -> nn.Module:
     """The weights are checked first, so that a model they do not fit stays as it was."""
     own = model.state_dict(keep_vars=True)
+    # DataParallel, DistributedDataParallel and torch.compile put a word into each name.
+    bare = {_WRAPPED.sub("", name): name for name in own}
+    weights = {k if k in own else bare.get(_WRAPPED.sub("", k), k): w for k, w in weights.items()}
     weights = {k: w for k, w in weights.items() if k in own or not k.endswith(_DROPPED)}
     faults = {
         "it lacks": [name for name in own if name not in weights],

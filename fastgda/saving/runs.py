@@ -9,16 +9,18 @@ import numpy as np
 import psutil
 import pyarrow as pa
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from fastgda.graph.edits import GraphEdits
 from fastgda.graph.graph import Graph
 from fastgda.io.atomic import check_output_file, check_page
 from fastgda.io.schema import Schema
 from fastgda.io.scores import scores_format
+from fastgda.models.predictor import Call
 from fastgda.report import Report, Sample
 from fastgda.result import Result
 from fastgda.saving.folder import Output, Saved, check_destination, read_saved, write_saved
+from fastgda.saving.graphs import decode_fields, decode_matrix, encode_fields, encode_matrix
 from fastgda.saving.models import decode_model, decode_schema, encode_model
 from fastgda.saving.switching import final_place
 from fastgda.training.state import State, prefixed
@@ -27,14 +29,16 @@ from fastgda.training.state import State, prefixed
 _USUAL_OUTPUTS = {"scores.csv": b'"id","prediction","p_', "report.html": b"<title>fastgda"}
 
 
-def load(path: str | Path, model: nn.Module | None = None) -> Result:
+def load(path: str | Path, model: Any = None, *, call: Call | None = None) -> Result:
     """Open what `result.save` wrote, on the CPU. No code is unpickled or imported.
 
     Args:
-        model: If the adapted model was of a class of your own, an instance to fill.
+        model: If the adapted model was of a class of your own, an instance to fill; or the
+            estimator that was adapted.
+        call: The function that `adapt` was given, if any.
     """
     saved = read_run(path)
-    return _decode(saved, decode_model(saved, model))
+    return _decode(saved, decode_model(saved, model, call))
 
 
 def without_model(saved: Saved) -> Result:
@@ -68,12 +72,13 @@ def save(
     graph = result.original
     groups: dict[str, dict[str, Any]] = {
         "scores": {"after": result.probabilities, "before": result.probabilities_before},
-        "features": _encode_features(graph.x),
+        "features": encode_matrix(graph.x),
         "edges": {"index": graph.edge_index, "weight": graph.edge_weight},
         "edits": {part.name: getattr(result.edits, part.name) for part in fields(GraphEdits)},
         "ids": _encode_ids(result.node_ids),
         "sample": result.sample._asdict(),
     }
+    entries["fields"], groups["fields"] = encode_fields(graph.fields)
     for name, group in groups.items():
         tensors |= prefixed(name, {key: value for key, value in group.items() if value is not None})
     entries["graph"] = {"shape": list(graph.x.shape), "sparse": graph.x.is_sparse}
@@ -123,13 +128,15 @@ def _decode(saved: Saved, model: nn.Module) -> Result:
         names = list(report.class_names)
         saved.require(len(names) == classes and schema.class_names in (None, names), "class_names")
         saved.require(
-            rows == count and columns == len(schema.feature_names or range(columns)), "graph"
+            (rows == count or report.unit == "graphs")
+            and columns == len(schema.feature_names or range(columns)),
+            "graph",
         )
         if not about["sparse"] and (size := 4 * rows * columns) > psutil.virtual_memory().total:
             raise ValueError(
                 f"{saved.path} was altered, or is too large: its features take {size >> 30:,} GiB"
             )
-        x = _decode_features(saved.group("features"), about["shape"], about["sparse"])
+        x = decode_matrix(saved.group("features"), about["shape"], about["sparse"])
         return Result(
             model=model,
             probabilities=scores["after"],
@@ -138,26 +145,9 @@ def _decode(saved: Saved, model: nn.Module) -> Result:
             feature_names=saved.manifest["feature_names"],
             report=report,
             edits=GraphEdits(**saved.group("edits")),
-            original=Graph(x, edges["index"], edges.get("weight")),
+            original=Graph(x, edges["index"], edges.get("weight"), fields=decode_fields(saved)),
             sample=Sample(*(saved.group("sample")[name] for name in Sample._fields)),
         )
-
-
-def _encode_features(x: Tensor) -> State:
-    """A non-zero costs 20 bytes against 4 for a dense cell, so mostly zeros are stored sparse."""
-    if not x.is_sparse and x.count_nonzero() > x.numel() // 10:
-        return {"dense": x}
-    entries = x.to_sparse_coo()
-    return {"indices": entries.indices(), "values": entries.values()}
-
-
-def _decode_features(parts: State, shape: list[int], sparse: bool) -> Tensor:
-    if "dense" in parts:
-        return parts["dense"]
-    x = torch.sparse_coo_tensor(
-        parts["indices"], parts["values"], shape, check_invariants=True, is_coalesced=True
-    )
-    return x if sparse else x.to_dense()
 
 
 def _encode_ids(ids: pa.Array) -> State:

@@ -22,6 +22,7 @@ import torch
 from torch import Tensor, nn
 
 import fastgda
+from fastgda.graph.fields import Fields
 from fastgda.graph.graph import Graph
 from fastgda.io.atomic import atomic_write, check_folder
 from fastgda.io.tensors import read_into, read_metadata, write_tensors
@@ -120,12 +121,20 @@ def digest(values: Iterable[object]) -> str:
     def add(value: Any) -> None:
         parts: list[Any] = []
         if isinstance(value, Graph):
-            parts = [value.x, value.edge_index, value.edge_weight, value.paths]
+            parts = [value.x, value.edge_index, value.edge_weight, value.paths, value.fields]
+        elif isinstance(value, Fields):
+            parts = [
+                part for each in value.entries() if isinstance(each.value, Tensor) for part in each
+            ]
         elif isinstance(value, nn.Module):
             layers = re.sub(r" at 0x\w+", "", repr(value))  # addresses change between processes
             parts = [layers, getattr(value, "config", None), *value.state_dict().values()]
-        elif isinstance(value, Tensor) and value.is_sparse:
-            parts = [value.shape, *(entries := value.coalesce()).indices(), entries.values()]
+        elif isinstance(value, Tensor) and value.layout != torch.strided:
+            parts = [
+                value.shape,
+                *(entries := value.to_sparse_coo().coalesce()).indices(),
+                entries.values(),
+            ]
         elif isinstance(value, Tensor):
             hashed.update(value.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
             parts = [value.shape, value.dtype]

@@ -101,6 +101,9 @@ def plan(
 def obstacle_to_dividing(job: Job, scorer: Scorer) -> str | None:
     if not job.is_divisible:
         return f"{job.name} needs the whole graph at once{'' if job.has_defaults else ' here'}"
+    if fields := scorer.tiny.fields:
+        read = "several types of node" if fields.node_type else fields.tensor_names()[0]
+        return f"a model that reads {read} needs the whole graph at once"
     if not scorer.is_divisible:
         return "the model reads other nodes in a way that needs the whole graph at once"
     return None
@@ -139,7 +142,7 @@ def _check_options(limit: object, rows: object) -> None:
 
 
 def _sizes(graph: Graph) -> tuple[int, int]:
-    return graph.num_nodes, graph.num_edges
+    return graph.num_nodes, graph.given_edges
 
 
 @batches.undivided()
@@ -148,7 +151,7 @@ def _probe(scorer: Scorer, nodes: int, edges: int) -> tuple[int, int, int]:
     x = scorer.tiny.x.new_zeros(nodes, scorer.tiny.x.shape[1])
     number = torch.arange(edges, device=x.device)
     edge_index = torch.stack([number, number + 1 + number // _PROBE]) % _PROBE
-    sizes = {}
+    fields, sizes = scorer.tiny.fields.made_up(torch.arange(nodes) % _PROBE, edge_index), {}
 
     def measure(tensor: torch.Tensor) -> torch.Tensor:
         if tensor.layout == torch.strided and tensor.is_floating_point():
@@ -156,7 +159,7 @@ def _probe(scorer: Scorer, nodes: int, edges: int) -> tuple[int, int, int]:
         return tensor.detach()
 
     with torch.autograd.graph.saved_tensors_hooks(measure, lambda tensor: tensor):
-        embedding, logits = scorer(Graph(x, edge_index))
+        embedding, logits = scorer(Graph(x, edge_index, fields=fields))
     sizes.pop(x.data_ptr(), None)
     return sum(sizes.values()), embedding[0].nbytes, logits[0].nbytes
 

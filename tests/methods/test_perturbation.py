@@ -16,7 +16,8 @@ def test_flips_keep_the_budget_the_loops_and_the_symmetry(seed, directed):
     flips = EdgeFlips(graph, torch.randint(40, (40, 3)), 0.1)
     for _ in range(3):
         flips.descend(torch.randn(len(flips.probabilities)), 0.5)
-    edge_index, weight = flips.sample().apply_to_edges(graph)
+    edited = flips.sample().with_edges(graph)
+    edge_index, weight = edited.edge_index, edited.edge_weight
 
     before, after = (Counter(map(tuple, e.T.tolist())) for e in (graph.edge_index, edge_index))
     pair = tuple if directed else frozenset

@@ -51,9 +51,6 @@ class ReadsCategories(nn.Module):
 def test_edge_attributes_are_never_dropped_silently(kind):
     model, graph = two(gcn, kind=kind)().eval(), messy_graph(weighted=True)
     graph.edge_attr, graph.edge_weight = graph.edge_weight, None
-    with pytest.raises(ValueError, match=r"edge_weight = graph\.edge_attr"):
-        fastgda.adapt(model, graph)
-    graph.edge_weight = graph.edge_attr
     own = model(graph) if kind is ReadsData else model(graph.x, graph.edge_index, graph.edge_attr)
     assert_near(fastgda.adapt(model, graph).probabilities_before, own.softmax(1))
 
@@ -61,9 +58,10 @@ def test_edge_attributes_are_never_dropped_silently(kind):
 def test_edge_attributes_matter_only_to_a_model_that_reads_them():
     graph = messy_graph()
     graph.edge_attr = torch.randn(graph.num_edges, 4)
-    assert fastgda.predict(MODELS["GAT"](), graph).shape == (90, CLASSES)
-    with pytest.raises(ValueError, match="edge_attr"):
-        fastgda.predict(pyg.GAT(WIDTH, 16, 2, CLASSES, edge_dim=4), graph)
+    assert fastgda.predict(MODELS["GAT"](), graph, batch_size=20).shape == (90, CLASSES)
+    model = pyg.GAT(WIDTH, 16, 2, CLASSES, edge_dim=4)
+    own = model(graph.x, graph.edge_index, edge_attr=graph.edge_attr)
+    assert_near(fastgda.predict(model, graph), own.softmax(1))
 
 
 @pytest.mark.parametrize(

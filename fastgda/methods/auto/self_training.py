@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fastgda.graph.neighbours import Neighbours
 from fastgda.methods.auto.ridge import Ridge
+from fastgda.methods.auto.walks import Walk
 from fastgda.methods.base import Problem
 from fastgda.methods.judge import HiddenColumns
 from fastgda.methods.shares import (
@@ -36,16 +36,16 @@ class SelfTraining:
         self,
         problem: Problem,
         own: Tensor,
-        neighbours: Neighbours,
-        restart: float,
+        walk: Walk,
         weights: Tensor,
         evidence: HiddenColumns | None,
     ) -> None:
-        self.neighbours, self.restart = neighbours, restart
-        self.weights, self.evidence = weights, evidence
+        self.walk, self.weights, self.evidence = walk, weights, evidence
         self.ridge, self.given_shares = Ridge(problem.graph.matrix), problem.class_shares
         self.own = nodes.mapped(log_probabilities, own)
-        self.smoothed, self.own_sample = neighbours.smooth(self.own, restart), sampled(self.own)
+        if evidence is not None:
+            walk.weigh(self.own, evidence)
+        self.smoothed, self.own_sample = walk.smooth(self.own), sampled(self.own)
         self.logits = self.own.clone()  # of the pseudo-labels
         self.standard_own = standardised(self.own_sample), standardised(sampled(self.smoothed))
         given = self.given_shares
@@ -55,7 +55,7 @@ class SelfTraining:
 
     def step(self, index: int) -> dict[str, Tensor]:
         learned = self._learn()
-        smoothed = self.neighbours.smooth(learned, self.restart)
+        smoothed = self.walk.smooth(learned)
         (own, smoothed_own), pair = self.standard_own, (learned, smoothed)
         first, second = (standardised(F.pad(sampled(each), (1, 0))) for each in pair)
         opinions, spreads = zip(own, first, smoothed_own, second, strict=True)
@@ -96,7 +96,7 @@ class SelfTraining:
         learned = self.ridge.predict(self.weight)
         extremes = ranks.gather(torch.stack([learned.amin(0), learned.amax(0)]))
         low, high = extremes.amin(0), extremes.amax(0)
-        correction = Correction(len(self.weight), len(mix), self.restart).to(self.weight)
+        correction = Correction(len(self.weight), len(mix), **self.walk.config()).to(self.weight)
         values = {"weight": self.weight, "low": 2 * low - high, "high": 2 * high - low}
         values |= {"gains": self.gains, "mix": mix, "bias": self.bias @ mix + shift}
         copy_into(correction.state_dict(), values)

@@ -1,16 +1,16 @@
 """The default method's settings."""
 
 from dataclasses import dataclass
-from functools import cache
 
 import torch
 from torch import Tensor
 
-from fastgda.graph.neighbours import Neighbours
 from fastgda.methods.auto.self_training import OPINIONS, SelfTraining
+from fastgda.methods.auto.voting import NAME, Voting
+from fastgda.methods.auto.walks import walk_on
 from fastgda.methods.base import Method, Outcome, Problem
 from fastgda.methods.judge import HiddenColumns, Judge
-from fastgda.models.scorer import Output
+from fastgda.models.scorer import Output, Scorer
 from fastgda.training.loop import Run
 
 _RESTART = 0.05
@@ -49,16 +49,18 @@ class Auto(Method):
 
     @torch.no_grad()
     def adapt(self, problem: Problem, run: Run) -> Outcome:
-        graph, logits = problem.graph, problem.before.logits
-        neighbours = cache(lambda: Neighbours(graph.edge_index, graph.edge_weight, logits))
-        weights, restart = logits.new_zeros(self.rounds, len(OPINIONS)), self.restart or _RESTART
+        if not isinstance(problem.scorer, Scorer):
+            voting = Voting()
+            return Judge(NAME).decide(problem, run, voting.propose, voting.weigh)
+        walk = walk_on(problem.graph, self.restart or _RESTART)
+        weights = problem.before.logits.new_zeros(self.rounds, len(OPINIONS))
 
         def propose(problem: Problem, own: Tensor, evidence: HiddenColumns | None) -> Outcome:
-            trainer = SelfTraining(problem, own, neighbours(), restart, weights, evidence)
+            trainer = SelfTraining(problem, own, walk, weights, evidence)
             run.train("self-training", trainer, self.rounds)
             correction, proposed = trainer.proposal()
             parts = zip(OPINIONS, (weights[-1] / weights[-1].sum()).tolist(), strict=True)
-            measures = {f"weight_of_{name}": part for name, part in parts}
+            measures = {f"weight_of_{name}": part for name, part in parts} | walk.measures()
             after = Output(problem.before.embedding, proposed)
             return Outcome(correction, after, measures=measures)
 

@@ -112,5 +112,5 @@ class GMMDA(Method):
 def _source_calibration(problem: Problem) -> Calibration:
     assert problem.source is not None
     graph, labels = problem.source
-    logits, known = scored(problem.scorer, graph, False).logits, labels >= 0
+    logits, known = scored(problem.network, graph, False).logits, labels >= 0
     return fit_calibration(sampled(logits, known), sampled(labels, known), held_out=False)

@@ -87,7 +87,7 @@ class HiddenColumns:
             with batches.undivided():
                 part = self._matrix.batch(rows, self._matrix.dense_part[rows])
                 x = part.overwritten(~self._is_hidden, self._usual)
-            logits = self._problem.scorer.logits_alone(x, graph.edge_weight is not None)
+            logits = self._problem.prober.logits_alone(x, graph.edge_weight is not None)
             if logits is None:
                 return None
             parts.append(logits)
@@ -97,7 +97,7 @@ class HiddenColumns:
         """The problem without the hidden columns."""
         problem, source = self._problem, self._problem.source
         graph = self._without_hidden(problem.graph)
-        before = scored(problem.scorer, graph, problem.before.embedding.shape[1] > 0)
+        before = scored(problem.prober, graph, problem.before.embedding.shape[1] > 0)
         source = source and Source(self._without_hidden(source.graph), source.labels)
         return replace(problem, graph=graph, before=before, source=source)
 

@@ -24,7 +24,7 @@ from fastgda.training.state import copy_into, snapshot
 # also gets the evidence. The outcome's model is a proposal for `Adapted`.
 Propose = Callable[[Problem, Tensor, HiddenColumns | None], Outcome]
 
-_MOST_WEIGHT = 0.7  # so no class falls below 0.3 of the model's own probability
+MOST_WEIGHT = 0.7  # so no class falls below 0.3 of the model's own probability
 TIED_WEIGHT = 0.4  # for a proposal that is as often right as the model: a mixture beats either
 _PER_SIGNAL = 2.5  # the most weight, for each unit of the reading's signal-to-noise ratio
 _ERRORS = 2.5  # standard errors by which evidence is discounted
@@ -54,11 +54,19 @@ class Judge:
     unchecked: float = 0.0
     calibration: Calibration | None = None
 
-    def decide(self, problem: Problem, run: Run, propose: Propose) -> Outcome:
+    def decide(
+        self,
+        problem: Problem,
+        run: Run,
+        propose: Propose,
+        weigh: Callable[[Problem, Tensor], Decision] | None = None,
+    ) -> Outcome:
+        """`weigh(problem, own_logits)` takes the place of the hidden columns."""
         model, decisions = self._calibrated(problem)
         run.reseed("hidden columns")
-        decision = self._weigh(problem, run, propose, model)
-        weight, own = decision.scores["weight"], model.calibration(problem.before.logits)
+        own = model.calibration(problem.before.logits)
+        decision = weigh(problem, own) if weigh else self._weigh(problem, run, propose, model)
+        weight = decision.scores["weight"]
         outcome = Outcome(model, Output(problem.before.embedding, own))
         if weight:
             proposal = propose(problem, own, None)
@@ -142,7 +150,7 @@ class Judge:
             # The fainter the class is in the reading, the more other likenesses distort it.
             _PER_SIGNAL * slope.value**2,
             # The more the hidden columns repeat the others, the less they are a second opinion.
-            (1 - redundancy) * _MOST_WEIGHT + redundancy * self.unchecked,
+            (1 - redundancy) * MOST_WEIGHT + redundancy * self.unchecked,
         )
         side = f"side with {'it' if lead > 0 else 'the model'}" if is_clear else "take no side"
         return Finding(

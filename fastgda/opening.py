@@ -1,0 +1,155 @@
+"""From what a user passes as a model and a graph to a module, a `Graph` and a scorer."""
+
+import copy
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch_geometric.data import Data, HeteroData
+
+from fastgda.graph.checks import AnyGraph, as_data, check_values, scored_store, unread_graph
+from fastgda.graph.graph import Graph
+from fastgda.io.names import listed
+from fastgda.io.schema import Schema
+from fastgda.models.adapted import base_of
+from fastgda.models.convention import Stated, Unscored, run_on
+from fastgda.models.copying import private_copy, working_type
+from fastgda.models.foreign import Estimator, Scores
+from fastgda.models.network import Network
+from fastgda.models.outputs import candidates
+from fastgda.models.scorer import Scorer
+from fastgda.models.whole import WholeScorer
+
+_ROUNDED = 0.005  # what each probability may be off by, as it is with two decimals
+
+
+class Opened(NamedTuple):
+    """Nothing in it has been read yet, beyond shapes and types."""
+
+    model: nn.Module
+    graph: Graph
+    stated: Stated
+    schema: Schema  # the model's
+    store: Any  # what holds the scored nodes' ids and names
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return working_type(self.model)
+
+    def scorer(
+        self,
+        device: torch.device,
+        *,
+        trains: bool = False,
+        embedding: str | None = None,
+        fast: bool = True,
+    ) -> Scorer | WholeScorer:
+        """A model that scores a tiny graph node by node is taken apart. Any other is only run."""
+        model, graph = self.model, self.graph
+        base = base_of(model)
+        is_foreign = isinstance(base, Scores | Estimator)
+        check_values(graph, self.dtype, features=not isinstance(base, Estimator))
+        obstacle = "there is no model to train" if is_foreign else "the graph has no matrix x"
+        if graph.x.shape[1] and not is_foreign:
+            try:
+                return (Network if trains else Scorer)(
+                    model, graph, embedding, device, self.stated, fast
+                )
+            except Unscored:
+                obstacle = "the model runs on no part of the graph"
+        try:
+            return WholeScorer(model, graph, device, self.stated, obstacle)
+        except Unscored as error:
+            if graph.x.shape[1] or graph.fields.node_type:
+                raise
+            x = graph.fields.of_nodes.get("x")
+            found = "no node features x" if x is None else f"an x of shape {tuple(x.shape)}"
+            raise ValueError(f"the graph has {found}, and {error}") from error
+
+
+def opened(
+    model: Any, graph: AnyGraph, stated: Stated, names: object = None, *, is_source: bool = False
+) -> Opened:
+    """The graph `names` gives any that the model lacks."""
+    data, stated = as_data(graph), stated.completed_by(model)
+    if not isinstance(model, nn.Module) and hasattr(model, "predict_proba"):
+        model = Estimator(model)
+    elif not isinstance(model, nn.Module):
+        model, data, stated = _as_scores(model, data, stated)
+    if isinstance(data, HeteroData) and stated.node_type is None:
+        stated = stated._replace(node_type=_scored_type(model, data, stated))
+    store, schema = (
+        scored_store(data, stated.node_type),
+        Schema.of(model).completed_by(Schema.of(names)),
+    )
+    matched = (schema.checked_source if is_source else schema.matched)(data, stated.node_type)
+    target = unread_graph(matched, stated.node_type, any_features=True)
+    return Opened(model, target, stated, schema, store)
+
+
+def with_scores(scores: Tensor, data: Data | HeteroData, node_type: str | None) -> Any:
+    """The graph with them in place of its features."""
+    store = scored_store(data := copy.copy(data), node_type)
+    has_count = "x" in store or "num_nodes" in store
+    if has_count and store.num_nodes != len(scores):
+        raise ValueError(f"there are {len(scores):,} rows of scores for {store.num_nodes:,} nodes")
+    store.x, store.feature_names = scores, None
+    return data
+
+
+def checked_scores(given: Any, output: str | None) -> Tensor:
+    """An (n, k) matrix, without the rounding of a file."""
+    try:
+        scores = given.detach() if isinstance(given, Tensor) else torch.tensor(np.asarray(given))
+    except (TypeError, ValueError):
+        scores = torch.empty(())
+    if scores.dim() not in (1, 2) or not scores.is_floating_point():
+        raise TypeError(
+            "the model must be a torch.nn.Module, an object with predict_proba, or probabilities "
+            f"of shape (n, C) or (n,), not {type(given).__name__}"
+        )
+    scores = scores.float().reshape(len(scores), -1)
+    if not scores.isfinite().all():
+        raise ValueError(
+            f"the scores of node {int((~scores.isfinite()).nonzero()[0, 0])} are not finite"
+        )
+    if output != "logits" and not ((scores >= 0) & (scores <= 1)).all():
+        raise ValueError("the scores do not lie between 0 and 1; set output to logits if they are")
+    sums = scores.sum(1, True)
+    is_whole = scores.shape[1] > 1 and (sums - 1).abs().max() <= _ROUNDED * scores.shape[1]
+    return scores / sums if is_whole and output in (None, "probabilities") else scores
+
+
+def _as_scores(given: Any, data: Data | HeteroData, stated: Stated) -> tuple[Scores, Any, Stated]:
+    scores, module = checked_scores(given, stated.output), Scores()
+    if hasattr(given, "columns") and scores.shape[1] > 1:
+        Schema(class_names=[str(name).removeprefix("p_") for name in given.columns]).attach(module)
+    if isinstance(data, HeteroData) and stated.node_type is None:
+        stated = stated._replace(
+            node_type=_only(data, [k for k in data.node_types if data[k].num_nodes == len(scores)])
+        )
+    return module, with_scores(scores, data, stated.node_type), stated
+
+
+@torch.no_grad()
+def _scored_type(model: nn.Module, data: HeteroData, stated: Stated) -> str:
+    """The one for whose nodes the model gives scores."""
+    if len(data.node_types) == 1 or isinstance(model, Estimator):
+        return _only(data, data.node_types)
+    graph = unread_graph(data, data.node_types[0], any_features=True)
+    device = next((p.device for p in model.parameters()), graph.x.device)
+    graph = replace(graph, edge_index=graph.edge_index[:, :0]).to(device, working_type(model))
+    found = dict(candidates(run_on(private_copy(model, device, graph.x.dtype), graph, stated)))
+    named = [kind for kind in data.node_types if any(kind in part for part in found)]
+    rows = {len(each) for each in found.values()}
+    return _only(data, named or [kind for kind in data.node_types if data[kind].num_nodes in rows])
+
+
+def _only(data: HeteroData, kinds: list[str]) -> str:
+    if len(kinds) != 1:
+        raise ValueError(
+            f"set node_type to the type that is scored: {listed(kinds or data.node_types)}"
+        )
+    return kinds[0]

@@ -1,0 +1,99 @@
+"""`fastgda.predict`: a model's probabilities as they are."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from fastgda.graph.checks import AnyGraph, as_data, check_values, scored_store, unread_graph
+from fastgda.io.schema import Schema
+from fastgda.methods.base import scored
+from fastgda.models.adapted import Affine, Correction, EachLabel, Retrained
+from fastgda.models.convention import Stated
+from fastgda.models.corrected import Corrected
+from fastgda.models.foreign import Scores
+from fastgda.models.predictor import Call, Inputs, OutputKind, Predictor, Wrapper, as_logits
+from fastgda.models.scorer import Noting
+from fastgda.models.whole import WholeScorer
+from fastgda.opening import Opened, checked_scores, opened, with_scores
+from fastgda.placement import divided
+from fastgda.scale import nodes, ranks
+from fastgda.training.loop import Run, choose_device
+from fastgda.training.plan import Job
+from fastgda_kernels.dense import softmax
+
+
+def predict(
+    model: Any,
+    graph: AnyGraph,
+    *,
+    call: Call | None = None,
+    output: OutputKind | None = None,
+    node_type: str | None = None,
+    device: torch.device | str | None = None,
+    memory_limit: float | None = None,
+    batch_size: int | None = None,
+    fast: bool = True,
+) -> Tensor:
+    """The (n, C) class probabilities of any model on a graph, computed on the fast kernels.
+
+    The options are those of `adapt`. It runs in this process alone, even under `torchrun`.
+    """
+    job = opened(model, graph, Stated(call, output, node_type))
+    logits, scorer = predict_logits(job, device, memory_limit, batch_size, fast)
+    return probabilities_of(logits, scorer.convention.is_multilabel)
+
+
+def predict_logits(
+    job: Opened,
+    device: torch.device | str | None = None,
+    memory_limit: float | None = None,
+    batch_size: int | None = None,
+    fast: bool = True,
+) -> tuple[Tensor, Noting]:
+    run = Run(device=choose_device(device, *job.model.parameters(), job.graph.x))
+    with run.isolated():
+        scorer = job.scorer(run.device, fast=fast)
+        if isinstance(scorer, WholeScorer):
+            scorer.refuse_batches(batch_size)
+            return scorer.logits, scorer
+        graph = scorer.reading(job.graph)
+        with divided(Job("predict", True, True), scorer, [graph], memory_limit, batch_size):
+            return scored(scorer, graph.to(run.device, job.dtype), False).logits, scorer
+
+
+def corrected(model: nn.Module, given: Any, graph: AnyGraph) -> Tensor:
+    """The logits of an adapted model, from scores that its base gave elsewhere."""
+    if not isinstance(model, Wrapper) or any(
+        isinstance(m, Retrained | Corrected) for m in model.modules()
+    ):
+        raise ValueError("this result is a new model and no correction of scores; use predict")
+    convention = model.predictor.convention
+    is_logits = convention.output == "logits" and isinstance(model.predictor.model, Scores)
+    scores = checked_scores(
+        given, "logits" if is_logits else "multilabel" if convention.is_multilabel else None
+    )
+    logits = as_logits(scores, replace(convention, gives_probabilities=not is_logits))
+    if isinstance(model, Predictor):
+        return logits
+    kind, data = convention.node_type, as_data(graph)
+    if any(isinstance(part, Correction) for part in model.modules()):  # which reads the features
+        data = Schema.of(model).matched(data, kind)
+    elif "batch" not in convention.order or len(scores) == scored_store(data, kind).num_nodes:
+        data = with_scores(scores, data, kind)
+    if logits.shape[1] != (
+        classes := len(model.heads if isinstance(model, EachLabel) else model.offset)
+    ):
+        raise ValueError(f"the scores have {logits.shape[1]} classes, and the model {classes}")
+    like = next(part.bias for part in model.modules() if isinstance(part, Affine))
+    target = unread_graph(data, kind, any_features=True)
+    check_values(target, like.dtype)
+    target = target.to(like.device, like.dtype)
+    return model.corrected(
+        logits.to(like), Inputs(target.x, target.edge_index, target.edge_weight, target.fields)
+    )
+
+
+def probabilities_of(logits: Tensor, is_multilabel: bool) -> Tensor:
+    return ranks.gather(nodes.mapped(torch.sigmoid if is_multilabel else softmax, logits.detach()))
