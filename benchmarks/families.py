@@ -38,8 +38,9 @@ def family(name, method):
         trained_on = task[:1] if name == "Mutagenicity" else task
         for kind in kinds:
             model = family_models.trained(f"{name} {' '.join(map(str, trained_on))}", kind, source)
-            given = source if method == "gmmda" else None
-            result = fastgda.adapt(model, target, method, source=given, progress=False)
+            options = {"source": source} if method == "gmmda" else {}
+            options |= {"output": "multilabel"} if kind == "multilabel" else {}
+            result = fastgda.adapt(model, target, method, progress=False, **options)
             yield f"{name} {task} {kind}", scores(result, family_models.labels(target))
 
 

@@ -63,6 +63,7 @@ def export(
                 onnx = torch.onnx.export(
                     exported, input_names=names, output_names=["logits"], verbose=False
                 )
+                assert onnx is not None
                 onnx.save(staged, external_data=False)
     return names
 
@@ -103,7 +104,7 @@ class _Program(nn.Module):
         given = [
             each._replace(value=value) for each, value in zip(self._entries, tensors, strict=True)
         ]
-        places = {
+        places: dict[str, Any] = {
             "x": graph.fields.node_type or "nodes",
             "edge_index": "edges",
             "edge_weight": "edges",
@@ -127,7 +128,7 @@ class _Program(nn.Module):
 
 
 def _examples(model: Wrapper, graph: Graph) -> list[Graph]:
-    """Two small graphs of different sizes or, for a model that runs on no other, the graph itself."""
+    """Two small graphs of different sizes or, if the model runs on no other, its own graph."""
     graph = replace(graph, fields=graph.fields.only(model.predictor.convention.order))
     dtype = next((p.dtype for p in model.parameters() if p.is_floating_point()), torch.float32)
     ways = [graph.fields]

@@ -9,11 +9,10 @@ from torch import Tensor, nn
 from fastgda.graph.checks import AnyGraph, as_data, check_values, scored_store, unread_graph
 from fastgda.io.schema import Schema
 from fastgda.methods.base import scored
-from fastgda.models.adapted import Affine, Correction, EachLabel, Retrained
+from fastgda.models.adapted import Adapted, Affine, Correction, EachLabel, Retrained
 from fastgda.models.convention import Stated
-from fastgda.models.corrected import Corrected
 from fastgda.models.foreign import Scores
-from fastgda.models.predictor import Call, Inputs, OutputKind, Predictor, Wrapper, as_logits
+from fastgda.models.predictor import Call, Inputs, OutputKind, Predictor, as_logits
 from fastgda.models.scorer import Noting
 from fastgda.models.whole import WholeScorer
 from fastgda.opening import Opened, checked_scores, opened, with_scores
@@ -65,9 +64,8 @@ def predict_logits(
 
 def corrected(model: nn.Module, given: Any, graph: AnyGraph) -> Tensor:
     """The logits of an adapted model, from scores that its base gave elsewhere."""
-    if not isinstance(model, Wrapper) or any(
-        isinstance(m, Retrained | Corrected) for m in model.modules()
-    ):
+    is_retrained = any(isinstance(part, Retrained) for part in model.modules())
+    if is_retrained or not isinstance(model, Predictor | Adapted | EachLabel):
         raise ValueError("this result is a new model and no correction of scores; use predict")
     convention = model.predictor.convention
     is_logits = convention.output == "logits" and isinstance(model.predictor.model, Scores)
@@ -82,9 +80,7 @@ def corrected(model: nn.Module, given: Any, graph: AnyGraph) -> Tensor:
         data = Schema.of(model).matched(data, kind)
     elif "batch" not in convention.order or len(scores) == scored_store(data, kind).num_nodes:
         data = with_scores(scores, data, kind)
-    if logits.shape[1] != (
-        classes := len(model.heads if isinstance(model, EachLabel) else model.offset)
-    ):
+    if logits.shape[1] != (classes := model.num_classes):
         raise ValueError(f"the scores have {logits.shape[1]} classes, and the model {classes}")
     like = next(part.bias for part in model.modules() if isinstance(part, Affine))
     target = unread_graph(data, kind, any_features=True)

@@ -27,8 +27,8 @@ from fastgda.report import Report, Sample, page
 class Result:
     """Rows are in the order of the graph's nodes, and tensors are on the device of the run.
 
-    `model(graph)` gives logits whose softmax, or for independent labels sigmoid, is `probabilities`.
-    So does `model(graph.x, graph.edge_index, ...)`, with the other tensors that your model takes.
+    `model(graph)` gives logits whose softmax, or for independent labels sigmoid, is
+    `probabilities`. So does `model(x, edge_index, ...)`, with the tensors that your model takes.
     """
 
     model: nn.Module
@@ -55,7 +55,9 @@ class Result:
     def graph(self) -> Any:
         """The adapted graph, built on first use. Its features are dense if they were adapted."""
         graph = self.edits.apply(self.original)
-        data = graph.fields.data(graph.x, graph.edge_index, graph.edge_weight)
+        codes = self.model.predictor.convention.codes if isinstance(self.model, Wrapper) else None
+        x = graph.x if codes is None else graph.x.to(getattr(torch, codes))
+        data = graph.fields.data(x, graph.edge_index, graph.edge_weight)
         store = scored_store(data, graph.fields.node_type)
         store.feature_names = self.feature_names
         store.node_ids = self.node_ids if self.report.unit == "nodes" else None
@@ -74,7 +76,7 @@ class Result:
 
     @torch.no_grad()
     def correct(self, scores: Any, graph: AnyGraph) -> Tensor:
-        """The (n, C) adapted probabilities for other `scores` of the same model, such as tomorrow's."""
+        """The (n, C) adapted probabilities for the same model's other `scores`, as of tomorrow."""
         return probabilities_of(
             corrected(self.model, scores, graph).to(self.probabilities), self.report.is_multilabel
         )

@@ -24,7 +24,7 @@ def rich_graph(n=120):
 
 
 def code_graph(n=120):
-    return Data(torch.randint(20, (n, 4)), messy_graph(n).edge_index)
+    return Data(torch.randint(20, (n, 40)), messy_graph(n).edge_index)
 
 
 def typed_graph(n=120, devices=None):

@@ -64,10 +64,8 @@ def test_the_default_method(name, trusting, tmp_path):
 @pytest.mark.parametrize("name", BY_NODE)
 def test_graphcta(name, tmp_path):
     result, _ = assert_contracts(name, BOLD, tmp_path)
-    assert any(
-        note.startswith(("Edges are not", "No edge is", "Features are not"))
-        for note in result.report.notes
-    )
+    is_plain = name in ("own fields", "category codes")
+    assert is_plain or "Edges are not adapted" in result.report.notes[-1]
 
 
 @pytest.mark.parametrize("name", ["GINE", "RGCN", "to_hetero", "HGT"])

@@ -119,7 +119,7 @@ def test_a_paths_means_are_those_of_its_dense_matrix():
     graph = unread_graph(data := typed_graph(), "account")
     relations, scores = Relations(graph.edge_index, None, graph.fields, 120), torch.randn(120, 2)
     uses = torch.zeros(120, 40).index_put_(
-        (*data["account", "device"].edge_index,), torch.tensor(1.0), accumulate=True
+        (*data["account", "device"].edge_index,), torch.tensor(1.0)
     )
     degree = uses.sum(1, True)
     walk = uses / degree.clamp(min=1) @ (uses / uses.sum(0).clamp(min=1)).T + (
@@ -127,6 +127,5 @@ def test_a_paths_means_are_those_of_its_dense_matrix():
     ) * torch.eye(120)
     (path,) = (each for each in relations.paths() if each[1])
     assert_near(relations.mean(scores, path), walk @ scores)
-    once = (uses <= 1).all(1)  # a repeated edge returns in more ways
     others = (walk - walk.diagonal().diag()) @ scores * degree / (degree + 1)
-    assert_near(relations.mean_of_others(scores, path)[once], others[once])
+    assert_near(relations.mean_of_others(scores, path), others)

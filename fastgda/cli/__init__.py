@@ -4,8 +4,9 @@ import typer
 
 from fastgda.cli.command import command
 from fastgda.cli.demo import demo
-from fastgda.cli.jobs import adapt, predict, pretrain
+from fastgda.cli.jobs import adapt, pretrain
 from fastgda.cli.runs import evaluate, report
+from fastgda.cli.serving import export, predict
 from fastgda.cli.settings import methods
 
 app = typer.Typer(
@@ -17,7 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for function in pretrain, adapt, predict, evaluate, report, methods, demo:
+for function in pretrain, adapt, predict, evaluate, report, export, methods, demo:
     app.command()(command(function))
 
 

@@ -55,14 +55,14 @@ def command(function: Callable[..., Answer]) -> Callable[..., None]:
     @functools.wraps(function)
     def run(**values: Any) -> None:
         options, as_json = list(values), values.pop("json")
-        defaults, given = values.pop("context").default_map or {}, dict(values)
-        values |= {"given": given} if "given" in own else {}
-        del values["config"]
+        defaults = values.pop("context").default_map or {}
         if values.pop("verbose"):
             logging.basicConfig(format="%(asctime)s %(message)s")
             logging.getLogger("fastgda").setLevel(logging.INFO)
         for name in TABLES & values.keys():  # flags add to the file's table
             values[name] = [*defaults.get(name, ()), *(values[name] or ())]
+        values |= {"given": dict(values)} if "given" in own else {}
+        del values["config"]
         try:
             for name, group in groups.items():
                 values[name] = group(

@@ -6,7 +6,8 @@ from typing import Any
 
 import typer
 
-TABLES = {"set", "model_arg"}  # options that take NAME=VALUE, several times
+_FILES = {"node_table", "edge_table"}
+TABLES = {"set", "model_arg", *_FILES}  # options that take NAME=VALUE, several times
 
 
 def apply_config(context: typer.Context, path: Path | None) -> None:
@@ -47,7 +48,10 @@ def _as_typed(name: str, value: Any) -> str | list[str]:
     if name in TABLES:
         if not isinstance(value, dict):
             raise ValueError(f"{name} must be a table, as in {name} = {{ name = 1 }}")
-        return [f"{key}={item if item == 'none' else repr(item)}" for key, item in value.items()]
+        return [
+            f"{key}={item if item == 'none' or name in _FILES else repr(item)}"
+            for key, item in value.items()
+        ]
     if isinstance(value, list):
         return ",".join('"' + str(item).replace('"', '""') + '"' for item in value)
     return str(value)

@@ -1,4 +1,4 @@
-"""The commands that run a model: `pretrain`, `adapt` and `predict`."""
+"""The commands that train: `pretrain` and `adapt`."""
 
 import os
 import signal
@@ -15,7 +15,15 @@ from typer import Exit, Option, echo
 
 import fastgda
 from fastgda.cli.command import Answer
-from fastgda.cli.inputs import Edges, Model, Nodes, OwnModel, ReadingOptions
+from fastgda.cli.inputs import (
+    Edges,
+    Model,
+    Nodes,
+    OwnModel,
+    ReadingOptions,
+    Types,
+    load_inputs,
+)
 from fastgda.cli.outputs import Given, check_apart
 from fastgda.cli.runs import Overwrite, run_values
 from fastgda.cli.settings import checked_settings, make_method, split
@@ -98,7 +106,7 @@ def pretrain(
     from fastgda.saving.folder import check_destination
 
     settings = checked_settings(set or [], fastgda.pretrain, _PRETRAIN)
-    if not _is_writer(out):
+    if not is_writer(out):
         raise Exit
     with job.running(given, [out], partial(check_destination, out, "model")) as options:
         source = reading.read(nodes, edges, None, labelled=True)
@@ -138,6 +146,7 @@ def adapt(
     embedding: Annotated[str | None, Option(help="The layer that gives the embedding.")] = None,
     batch_size: BatchSize = None,
     own: OwnModel,
+    types: Types,
     reading: ReadingOptions,
     given: Given,
     job: Job,
@@ -155,15 +164,17 @@ def adapt(
 
     check = partial(check_run_destination, out, files["scores"], files["report"])
     with job.running(given, [out, *files.values()], check) as options:
-        writes = _is_writer(out)
-        reading.name(module := own.load(model))
+        writes = is_writer(out)
+        module, target, stated = load_inputs(model, nodes, edges, own, reading, types)
         if source_nodes is not None:
+            if stated["node_type"] is not None:
+                raise ValueError("a source with several types is given in Python, as source=")
             options["source"] = reading.read(source_nodes, source_edges, module, labelled=True)
-        target = reading.read(nodes, edges, module, labelled=False)
         result = fastgda.adapt(
             module,
             target,
             settings,
+            **stated,
             embedding=embedding,
             class_shares=shares,
             batch_size=batch_size,
@@ -178,51 +189,7 @@ def adapt(
     return Answer("\n".join([str(result), *lines]), files | run_values(result))
 
 
-def predict(
-    model: Model,
-    nodes: Nodes,
-    edges: Edges = None,
-    *,
-    out: Annotated[Path, Option(help="The scores: .parquet, .csv or .tsv.")],
-    device: Device = None,
-    memory_limit: MemoryLimit = None,
-    batch_size: BatchSize = None,
-    overwrite: Overwrite = False,
-    own: OwnModel,
-    reading: ReadingOptions,
-    given: Given,
-) -> Answer:
-    """Score a graph with a model as it is."""
-    from fastgda.io.atomic import check_output_file
-    from fastgda.io.reading import Tally
-    from fastgda.io.schema import Schema, node_ids_of
-    from fastgda.io.scores import scores_format
-
-    scores_format(out)
-    if not _is_writer(out):
-        raise Exit
-    check_apart([out], given)
-    check_output_file(out, overwrite=overwrite)
-    reading.name(module := own.load(model))
-    graph = reading.read(nodes, edges, module, labelled=False)
-    probabilities = fastgda.predict(
-        module, graph, device=device, memory_limit=memory_limit, batch_size=batch_size
-    )
-    count, classes = probabilities.shape
-    names = Schema.of(module).class_names or list(map(str, range(classes)))
-    fastgda.io.write_scores(
-        out, node_ids_of(graph, count), probabilities, names, overwrite=overwrite
-    )
-    tally = Tally.of(graph)
-    lines = [
-        f"Scored {count:,} nodes.",
-        *(f"  note: {note}" for note in tally.notes + tally.cautions),
-        f"scores: {out}",
-    ]
-    return Answer("\n".join(lines), {"scores": out, "nodes": count, "tally": asdict(tally)})
-
-
-def _is_writer(out: Path) -> bool:
+def is_writer(out: Path) -> bool:
     """Under torchrun, the first of the ranks that name an output writes it."""
     from fastgda.scale import ranks
 

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from fastgda.cli.settings import named_paths
+
 Given = Mapping[str, Any]  # every option of a command, by name
 
 
@@ -11,6 +13,8 @@ def check_apart(outputs: Sequence[Path], given: Given) -> None:
     """Every path among the options is an input, but those that name the outputs."""
     own = ("out", "scores", "report", "checkpoint")
     inputs = [value for name, value in given.items() if isinstance(value, Path) and name not in own]
+    tables = [*(given.get("node_table") or ()), *(given.get("edge_table") or ())]
+    inputs += [path for _, path in named_paths(tables)]
     if code := (given.get("model_class") or "").rpartition(":")[0]:
         inputs.append(Path(code))
     for source in (path.expanduser() for path in inputs):

@@ -5,6 +5,7 @@ import csv
 import dataclasses
 import inspect
 from collections.abc import Collection, Iterable
+from pathlib import Path
 from types import UnionType
 from typing import TYPE_CHECKING, Annotated, Any, get_args, get_type_hints
 
@@ -66,6 +67,13 @@ def parse_pairs(pairs: Iterable[str]) -> dict[str, Any]:
             value = _WORDS.get(text, text)
         values[name.replace("-", "_")] = value
     return values
+
+
+def named_paths(pairs: Iterable[str] | None) -> list[tuple[str, Path]]:
+    found = [pair.partition("=") for pair in pairs or ()]
+    if bad := [name for name, equals, _ in found if not equals]:
+        raise ValueError(f"expected NAME=FILE, not {bad[0]!r}")
+    return [(name.strip(), Path(path)) for name, _, path in found]
 
 
 def split(text: str | None) -> list[str] | None:

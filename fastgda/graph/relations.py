@@ -31,10 +31,12 @@ def summed(values: Tensor, source: Tensor, target: Tensor, rows: int) -> Tensor:
 
 
 class Link:
-    """The edges of one relation, to be followed either way."""
+    """The edges of one relation, without repeats, to be followed either way."""
 
     def __init__(self, near: Tensor, far: Tensor, sizes: tuple[int, int]) -> None:
-        self.near, self.far, self.sizes = near, far, sizes
+        keys = (far * 2**32 + near).unique()
+        self.far = keys // 2**32
+        self.near, self.sizes = keys - self.far * 2**32, sizes
 
     def total(self, values: Tensor, outwards: bool) -> Tensor:
         ends = (self.near, self.far) if outwards else (self.far, self.near)
@@ -65,7 +67,7 @@ class Link:
 
 
 class Relations:
-    """Of a graph with `nodes` scored nodes. Direction, weights and loops play no part."""
+    """Of a graph with `nodes` scored nodes. Direction, weights, loops and repeats play no part."""
 
     def __init__(
         self, edge_index: Tensor, edge_weight: Tensor | None, fields: Fields, nodes: int
@@ -98,24 +100,24 @@ class Relations:
         steps, comes_back = path
         if not steps:
             return scores
-        link = self._link(steps[0])
+        link = self.link(steps[0])
         there = self.mean(link.mean(scores, True), (steps[1:], True)) if comes_back else scores
         return link.mean(there, False, scores)
 
     def mean_of_others(self, scores: Tensor, path: Path) -> Tensor:
         """Without what comes straight back to a node, and nearer 0 the fewer edges it has."""
-        degree = self._link(path[0][0]).degree(scores, False)
+        degree = self.link(path[0][0]).degree(scores, False)
         others = self.mean(scores, path)
         others = others - self._return_share(scores, path[0]) * scores if path[1] else others
         return others * degree / (degree + 1)
 
     def _return_share(self, like: Tensor, steps: Sequence[Step]) -> Tensor:
-        link = self._link(steps[0])
+        link = self.link(steps[0])
         further = self._return_share(like, steps[1:]) if steps[1:] else 1
         shares = further / link.degree(like, True).clamp(min=1)
         return link.mean(shares, False, like.new_ones(1, 1))
 
-    def _link(self, step: Step) -> Link:
+    def link(self, step: Step) -> Link:
         if (key := repr(step)) not in self._links:
             self._links[key] = self._new_link(*step)
         return self._links[key]

@@ -46,7 +46,7 @@ class TypedFields(Fields):
 
     @classmethod
     def of_dicts(cls, named: Mapping[str, Mapping[Any, Tensor]], node_type: str) -> "TypedFields":
-        """From `x_dict`, `edge_index_dict` and the like. A type without `x` ends at its last edge."""
+        """From `x_dict`, `edge_index_dict` and the like. Edges give a type without `x` its size."""
         stores: dict[Any, dict[str, Any]] = {}
         for name, values in named.items():
             for key, value in values.items():
@@ -136,7 +136,7 @@ class TypedFields(Fields):
         return data
 
     def sparse_projection(self) -> Tensor:
-        """Edges among the scored nodes: their own, and a chain through those that share a neighbour.
+        """Edges among the scored nodes: their own, and chains of those that share a neighbour.
 
         It has at most twice the graph's edges, where joining every such pair would square a hub's.
         """

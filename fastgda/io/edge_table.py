@@ -1,8 +1,9 @@
 """A table of edges: its ends, their join to the nodes, and its weights and direction."""
 
 import re
+from collections.abc import Collection, Mapping
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,8 +12,9 @@ import torch
 
 from fastgda.io import features
 from fastgda.io.cells import GAPS, Cells
+from fastgda.io.features import Encoded
 from fastgda.io.ids import comparable, first_respelt, positions
-from fastgda.io.names import listed
+from fastgda.io.names import Names, listed
 from fastgda.io.options import Options
 from fastgda.io.reading import Column
 from fastgda.io.table import Table
@@ -30,35 +32,105 @@ WEIGHT_NAMES = ["weight", "edge_weight"]
 class Edges(NamedTuple):
     edge_index: np.ndarray  # (2, m) node numbers, in the order of the rows
     weights: np.ndarray | None
-    node_ids: pa.Array  # with any that were added, last
-    directed: bool
-    edge_columns: tuple[str, ...]
-    weight_column: str | bool
-    weight_fill: float | None
+    data: dict[str, np.ndarray]  # edge_attr and edge_type, if there are any
+    node_ids: dict[str, pa.Array]  # with any that were added, last
+    how: dict[str, Any]  # entries of a `Reading`
+    features: list[Encoded]
     rows: int
     weight_gaps: int
 
 
-def read_edges(table: Table, node_ids: pa.Array, options: Options) -> Edges:
+def read_edges(
+    table: Table,
+    node_ids: Mapping[str, pa.Array],
+    options: Options,
+    open_kinds: Collection[str] = (),
+) -> Edges:
+    """`node_ids` are by type: one for both ends, or the sources' and then the targets'.
+
+    The nodes of `open_kinds` have no table, so they are whichever the edges name.
+    """
+    table.expect(options.edge_columns or ())
+    if not any(table.usual_column(pair) is not None for pair in END_NAMES):
+        table.expect(options.before.edge_columns or ())
     directed = options.directed if options.directed is not None else _stated_direction(table)
-    ends = _end_columns(table, node_ids, options, directed)
-    weight = _weight_column(table, options)
+    weight, (described, type_column) = _weight_column(table, options), _data_columns(table, options)
+    others = [each for each in (weight, type_column, *described) if each is not None]
+    ends = _end_columns(table, node_ids, options, directed, others)
     if len(set(ends)) != 2:
         raise ValueError(f"edge_columns must name two columns, not {options.edge_columns!r}")
 
-    columns = table.read(ends, [] if weight is None else [weight])
-    cells, last = columns[:2], columns[-1]
-    index = positions(node_ids, *cells)
-    weights, fill, gaps = None, None, 0
+    columns = table.read(ends, others)
+    cells, arrays = columns[:2], dict(zip(others, columns[2:], strict=True))
+    node_ids, parts = dict(node_ids), []
+    sides = [slice(0, 2)] if len(node_ids) == 1 else [slice(0, 1), slice(1, 2)]
+    for side, (kind, ids) in zip(sides, [*node_ids.items()], strict=True):
+        parts.append(index := positions(ids, *cells[side]))
+        if index.size and torch.from_numpy(index).min() < 0:
+            policy = "open" if kind in open_kinds else options.unknown_nodes
+            node_ids[kind] = _meet_unknown(table, ends[side], cells[side], index, ids, policy)
+    index = parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    how: dict[str, Any] = {
+        "directed": directed,
+        "edge_columns": tuple(table.columns[end] for end in ends),
+    }
+    how["weight_column"] = False if weight is None else table.columns[weight]
+    data, encoded, gaps = dict[str, np.ndarray](), [], 0
     if weight is not None:
-        weights, fill, gaps = _weights(table, weight, last, options)
+        data["weights"], how["weight_fill"], gaps = _weights(table, weight, arrays[weight], options)
+    if described:
+        names = [table.columns[column] for column in described]
+        known = options.known_columns(options.before.edge_features, names)
+        chosen = {column: arrays[column] for column in described}
+        encoded = features.encode(table, chosen, names, known, options, are_asked=True)[0]
+        data["edge_attr"] = features.matrix(encoded, 0, False)
+        how["edge_features"] = tuple(part.column for part in encoded)
+    if type_column is not None:
+        how["edge_type_column"] = table.columns[type_column]
+        data["edge_type"], how["edge_types"] = _types(
+            table, type_column, arrays[type_column], options
+        )
     if index.size and torch.from_numpy(index).min() < 0:
-        node_ids = _meet_unknown(table, ends, cells, index, node_ids, options.unknown_nodes)
-        if not (kept := (index[0] >= 0) & (index[1] >= 0)).all():
-            index, weights = index.compress(kept, 1), None if weights is None else weights[kept]
-    names = tuple(table.columns[end] for end in ends)
-    weight_name = False if weight is None else table.columns[weight]
-    return Edges(index, weights, node_ids, directed, names, weight_name, fill, len(last), gaps)
+        kept = (index[0] >= 0) & (index[1] >= 0)
+        index, data = index.compress(kept, 1), {name: each[kept] for name, each in data.items()}
+    return Edges(
+        index, data.pop("weights", None), data, node_ids, how, encoded, len(cells[0]), gaps
+    )
+
+
+def _data_columns(table: Table, options: Options) -> tuple[list[int], int | None]:
+    """Those of the edges' features, and that of their type."""
+    before = options.before
+    names = [column.name for column in before.edge_features] or options.edge_feature_columns or ()
+    kind = options.edge_type_column or before.edge_type_column
+    return [*map(table.column, names)], None if kind is None else table.column(kind)
+
+
+def _types(
+    table: Table, column: int, array: pa.ChunkedArray, options: Options
+) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Each edge's number, and the names in that order. Whole numbers stand for themselves."""
+    values, rows = Cells(array, partial(table.place, column=column)).categories()
+    found, names = values.to_pylist(), options.edge_types or options.before.edge_types
+    if not names and all(map(str.isdecimal, found)):
+        numbers, names = [*map(int, found)], ()
+    else:
+        if not names and options.has_like:
+            raise ValueError(
+                f"{table.name}: set edge_types to the model's, in its order; "
+                f"found {listed(sorted(found))}"
+            )
+        known = Names(names := tuple(map(str, names or sorted(found))))
+        numbers = [next(iter(known.find(value)), -1) for value in found]
+    types = np.array([*numbers, -1], np.int64)[rows]
+    if len(types) and types.min() < 0:
+        row = int(types.argmin())
+        raise ValueError(
+            f"{table.place(row, column)}: {array[row].as_py()!r} is not an edge type of "
+            f"{listed(names)}"
+        )
+    return types, tuple(names)
 
 
 def _meet_unknown(
@@ -70,10 +142,12 @@ def _meet_unknown(
     unknown_nodes: str | None,
 ) -> pa.Array:
     """Refuse the ids that are no nodes, or add them to `index` and the ids, or let them be."""
-    rows, sides = np.divmod(np.flatnonzero((index < 0).T), 2)  # in the order of the file
+    rows, sides = np.divmod(np.flatnonzero((index < 0).T), len(index))  # in the order of the file
     known, *unknown = comparable(node_ids, *(c.filter(index[i] < 0) for i, c in enumerate(cells)))
     order = np.argsort(sides, kind="stable").argsort()
-    values = pa.chunked_array([*unknown[0].chunks, *unknown[1].chunks], known.type).take(order)
+    values = pa.chunked_array([part for each in unknown for part in each.chunks], known.type).take(
+        order
+    )
     text = values.cast(pa.string()).fill_null("")
     is_blank = pc.is_in(text, GAPS).to_numpy()
 
@@ -86,7 +160,10 @@ def _meet_unknown(
     if unknown_nodes in (None, "refuse"):
         raise refusal(0, f"{first}; set unknown_nodes to drop such edges, or to add their nodes")
     is_known = index >= 0
-    if not (is_known.all(0) if unknown_nodes == "drop" else is_known).any():
+    if (
+        unknown_nodes != "open"
+        and not (is_known.all(0) if unknown_nodes == "drop" else is_known).any()
+    ):
         raise refusal(
             0, f"{first}, and no edge joins nodes, whose ids look like {node_ids[0].as_py()!r}"
         )
@@ -144,31 +221,30 @@ def _stated_direction(table: Table) -> bool:
     return words == {"directed"}
 
 
-def _end_columns(table: Table, node_ids: pa.Array, options: Options, directed: bool) -> list[int]:
-    if options.edge_columns is not None:
-        table.expect(options.edge_columns)
-        return [table.column(name) for name in options.edge_columns]
+def _end_columns(
+    table: Table,
+    node_ids: Mapping[str, pa.Array],
+    options: Options,
+    directed: bool,
+    taken: list[int],
+) -> list[int]:
+    """`taken` are the columns that hold something else."""
     before = options.before.edge_columns or ()
-    if len(before) == 2 and any(map(table.has, before)):
-        return [table.column(name) for name in before]
-    for pair in END_NAMES:
+    if options.edge_columns is not None or (len(before) == 2 and any(map(table.has, before))):
+        return [table.column(name) for name in options.edge_columns or before]
+    for pair in (*END_NAMES, *[tuple(node_ids)] * (len(node_ids) == 2)):
         source, target = (table.usual_column([name, f"{name}_id"]) for name in pair)
         if source is not None and target is not None:
             return [source, target]
-    if table.has("_start") and table.has("_end") and "_start" in table.columns:  # Neo4j's APOC
+    if {"_start", "_end"} <= {*table.columns}:  # Neo4j's APOC
         return [table.column("_start"), table.column("_end")]
-    table.expect(before)
-    if not table.has_header:
-        return [table.column(name) for name in before]
 
-    weight_names = [
-        name
-        for name in (options.weight_column, options.before.weight_column)
-        if isinstance(name, str)
-    ]
-    weight = table.usual_column([*weight_names, *WEIGHT_NAMES])
-    others = [column for column, name in enumerate(table.columns) if name and column != weight]
-    if table.text and weight is None and _is_an_edge(table.text.columns[:2], node_ids):
+    others = [column for column, name in enumerate(table.columns) if name and column not in taken]
+    if (
+        table.text
+        and not taken
+        and any(_is_an_edge(table.text.columns[:2], ids) for ids in node_ids.values())
+    ):
         is_pandas = table.text.separator != " " and not table.text.comment_lines
         if is_pandas and [table.columns[column] for column in others] == ["0", "1"]:
             raise ValueError(
@@ -182,7 +258,7 @@ def _end_columns(table: Table, node_ids: pa.Array, options: Options, directed: b
             )
         table.drop_header()
         return [0, 1]
-    if len(others) == 2 and not directed:  # their order does not matter
+    if len(others) == 2 and not directed and len(node_ids) == 1:  # their order does not matter
         return others
     raise ValueError(
         f"{table.name}: cannot tell which of {listed(table.columns)} are the ends of an edge; "

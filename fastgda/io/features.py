@@ -1,9 +1,10 @@
 """Columns of cells to a matrix of features: fitting each column's encoding, and applying it."""
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,9 @@ from fastgda.io.cells import DAY, Cells
 from fastgda.io.numbers import decimal_mark
 from fastgda.io.options import Options
 from fastgda.io.reading import Column
+from fastgda.io.table import Table
 
+NEO4J_LABELS = (":LABEL", "_labels")
 MOST_CATEGORIES = 100
 _LEAST_ROWS, _LEAST_SHARE = 5, 0.001  # that a category needs for a feature of its own
 _LEAST_COVER = 0.1  # of a column's cells; if its common values hold fewer, it is names or text
@@ -35,6 +38,42 @@ class Encoded(NamedTuple):
 def in_threads(function: Callable[..., Any], *arguments: Iterable[Any]) -> list[Any]:
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
         return list(pool.map(function, *arguments))
+
+
+def encode(
+    table: Table,
+    arrays: Mapping[int, pa.ChunkedArray],
+    names: Sequence[str],
+    known: Sequence[Column] | None,
+    options: Options,
+    *,
+    are_asked: bool,
+) -> tuple[list[Encoded], dict[str, str], str]:
+    """The features of these columns, why any were left out, and the decimal mark.
+
+    The encoding is `known`, or else fitted. Columns that `are_asked` for must all serve.
+    """
+    cells = in_threads(Cells, arrays.values(), [partial(table.place, column=c) for c in arrays])
+    if known is None:
+        stated = {table.column(name) for name in options.category_columns if table.has(name)}
+        is_category = [column in stated for column in arrays]
+    else:
+        is_category = [column.kind == "category" for column in known]
+    numbers = [each for each, is_so in zip(cells, is_category, strict=True) if not is_so]
+    decimal = mark_of(numbers, table.separator, options)
+    settings: dict[str, Any] = {"decimal": decimal, "date_format": options.date_format}
+    if known is not None:
+        return in_threads(partial(apply, table=table.name, **settings), known, cells), {}, decimal
+    fitted = dict(
+        zip(names, in_threads(partial(fit, **settings), names, cells, is_category), strict=True)
+    )
+    for name in () if are_asked else fitted.keys() & NEO4J_LABELS:
+        fitted[name] = "it holds Neo4j's labels, which may give the class away"
+    left_out = {name: why for name, why in fitted.items() if isinstance(why, str)}
+    if left_out and (are_asked or len(left_out) == len(names)):
+        name, why = next(iter(left_out.items()))
+        raise ValueError(f"{table.name}: the column {name!r} cannot be a feature, as {why}")
+    return [each for each in fitted.values() if not isinstance(each, str)], left_out, decimal
 
 
 def mark_of(columns: Sequence[Cells], separator: str | None, options: Options) -> str:
@@ -74,6 +113,10 @@ def apply(
 ) -> Encoded:
     """The features of a column that was fitted on another table."""
     about = f"{table}: the column {column.name!r}"
+    if not len(cells):
+        return Encoded(
+            column, np.empty((0,) if column.kind == "category" else (0, 1), np.int16), None
+        )
     if cells.kind == "empty":
         raise ValueError(f"{about} is wholly empty; if it may be, train the model without it")
     kinds = {column.kind, cells.kind}

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,7 @@ from torch import Tensor
 
 from fastgda.io import features
 from fastgda.io.cells import Cells
-from fastgda.io.features import Encoded, in_threads
+from fastgda.io.features import Encoded
 from fastgda.io.labels import encode_labels
 from fastgda.io.names import listed, loose
 from fastgda.io.options import Options
@@ -21,7 +21,6 @@ from fastgda.io.table import Table
 ID_NAMES = ["id", "node_id", "node"]
 ID_ENDING = re.compile(r"([\s_-](?i:id)|[a-z]I[dD])$")  # account_id or txId, but not paid
 LABEL_NAMES = ["label", "labels", "class", "y", "target"]
-_NEO4J_LABELS = (":LABEL", "_labels")
 _TOTALS = ("total", "totals", "grandtotal", "sum")
 
 
@@ -63,14 +62,18 @@ def read_nodes(table: Table, options: Options) -> Nodes:
     if leaked := set(keys) & set(chosen):
         name = table.columns[leaked.pop()]
         raise ValueError(f"{table.name}: {name!r} holds the ids or labels; it cannot be a feature")
-    if not chosen:
+    if not chosen and (names is None or not keys):
         raise ValueError(f"{table.name}: there are no feature columns")
 
     arrays = table.read(keys, chosen)
     ids = node_ids(table, key, arrays[0], options)
     refuse_repeats(table, key, ids)
-    cells = in_threads(Cells, arrays[len(keys) :], [partial(table.place, column=c) for c in chosen])
-    encoded, left_out, decimal = _encoded(table, chosen, cells, options)
+    wanted = names or [table.columns[column] for column in chosen]
+    known = options.known_columns(options.before.columns, wanted)
+    columns = dict(zip(chosen, arrays[len(keys) :], strict=True))
+    encoded, left_out, decimal = features.encode(
+        table, columns, wanted, known, options, are_asked=bool(names)
+    )
     _refuse_totals(table, ids, encoded)
     labels = None
     if label is not None:
@@ -160,39 +163,6 @@ def refuse_repeats(
     return firsts
 
 
-def _encoded(
-    table: Table, chosen: list[int], cells: list[Cells], options: Options
-) -> tuple[list[Encoded], dict[str, str], str]:
-    names = options.wanted_columns or [table.columns[column] for column in chosen]
-    known = options.known_columns(names)
-    if known is None:
-        categories = {*map(table.column, options.category_columns)}
-        is_category = [column in categories for column in chosen]
-    else:
-        is_category = [column.kind == "category" for column in known]
-    numbers = [each for each, stated in zip(cells, is_category, strict=True) if not stated]
-    decimal = features.mark_of(numbers, table.separator, options)
-    settings: dict[str, Any] = {"decimal": decimal, "date_format": options.date_format}
-    if known is not None:
-        return (
-            in_threads(partial(features.apply, table=table.name, **settings), known, cells),
-            {},
-            decimal,
-        )
-    fitted = in_threads(partial(features.fit, **settings), names, cells, is_category)
-    if not options.wanted_columns:
-        kinds = "it holds Neo4j's labels, which may give the class away"
-        fitted = [
-            kinds if name in _NEO4J_LABELS else each
-            for name, each in zip(names, fitted, strict=True)
-        ]
-    left_out = {name: why for name, why in zip(names, fitted, strict=True) if isinstance(why, str)}
-    if left_out and (options.wanted_columns or len(left_out) == len(names)):
-        name, why = next(iter(left_out.items()))
-        raise ValueError(f"{table.name}: the column {name!r} cannot be a feature, as {why}")
-    return [each for each in fitted if not isinstance(each, str)], left_out, decimal
-
-
 def _feature_column(table: Table, name: str) -> int:
     source = re.sub(r"=.*|\[\d+\]$| is empty$| time \(...\)$", "", name)
     if not table.has(name) and table.has(source):
@@ -207,7 +177,9 @@ def _usual_label_column(table: Table, ignored: Sequence[int] | set[int]) -> int 
     candidates = [
         name
         for column, name in enumerate(table.columns)
-        if loose(name) in LABEL_NAMES and name not in _NEO4J_LABELS and column not in ignored
+        if loose(name) in LABEL_NAMES
+        and name not in features.NEO4J_LABELS
+        and column not in ignored
     ]
     if len(candidates) > 1:
         raise ValueError(f"{table.name}: set label_column to one of {listed(candidates)}")

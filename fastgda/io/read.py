@@ -1,44 +1,33 @@
-"""`read_graph` and `read_labels`: pick the reader for each kind of source."""
+"""`read_graph`: it picks the reader for each kind of source."""
 
-import logging
 import os
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import torch
-from torch import Tensor, nn
-from torch_geometric.data import Data
+from torch import nn
+from torch_geometric.data import Data, HeteroData
 
-from fastgda.io import features, node_table
-from fastgda.io.arrays import array_edges, array_labels, array_nodes, as_tensor
+from fastgda.io.arrays import array_edges, array_labels, array_nodes
+from fastgda.io.assembly import CANNOT_ADD, fill_edges, fill_nodes, link, reading_of, tally_of
 from fastgda.io.bundles import is_bundle, load_bundle, unpack_networkx
-from fastgda.io.edge_table import Edges, read_edges
-from fastgda.io.edges import both_directions
-from fastgda.io.ids import first_respelt, positions
-from fastgda.io.labels import encode_labels
+from fastgda.io.edge_table import read_edges
 from fastgda.io.mapped import is_array_file, map_array
-from fastgda.io.names import listed
-from fastgda.io.node_table import Nodes, read_nodes
+from fastgda.io.node_table import read_nodes
 from fastgda.io.options import Options
 from fastgda.io.reading import Reading, Tally, UnknownNodes
-from fastgda.io.schema import Schema
 from fastgda.io.table import Table, is_frame
-
-_log = logging.getLogger("fastgda")
-_CARRIED_OVER = ("directed", "unknown_nodes", "decimal", "encoding")
+from fastgda.io.typed_tables import read_typed
 
 
 def read_graph(
     nodes: Any,
     edges: Any = None,
     *,
-    like: nn.Module | Data | None = None,
+    like: nn.Module | Data | HeteroData | None = None,
     id_column: str | bool | None = None,
     label_column: str | None = None,
     labelled: bool | None = None,
@@ -48,14 +37,18 @@ def read_graph(
     class_names: Sequence[str] | None = None,
     edge_columns: Sequence[str] | None = None,
     weight_column: str | bool | None = None,
+    edge_feature_columns: Sequence[str] | None = None,
+    edge_type_column: str | None = None,
+    edge_types: Sequence[str] | None = None,
     directed: bool | None = None,
     unknown_nodes: UnknownNodes | None = None,
     decimal: str | None = None,
     date_format: str | None = None,
     encoding: str | None = None,
-) -> Data:
+) -> Any:
     """Read a graph into a `Data`, with `node_ids`, `feature_names` and, if labelled, `class_names`.
 
+    Dictionaries of tables by type give a `HeteroData`, whose first type is the one that is scored.
     Its `reading` says how the columns became features, and its `tally` what was filled or dropped.
 
     Args:
@@ -75,6 +68,9 @@ def read_graph(
         class_names: The classes, in the order of the model's outputs. By default, those found.
         edge_columns: The columns with an edge's source and target.
         weight_column: By default `weight`, if it is there. False reads no weights.
+        edge_feature_columns: Those that give `edge_attr`, encoded as a node's are.
+        edge_type_column: The one that gives `edge_type`.
+        edge_types: Its values in the order of their numbers. By default, those found, sorted.
         directed: By default, tables and text files of edges are undirected, while arrays and
             NetworkX graphs keep the direction they have.
         unknown_nodes: For edges that name an id that is not in `nodes`: "refuse" (the default),
@@ -86,12 +82,14 @@ def read_graph(
     Raises:
         ValueError: In one line, with the file, the place and the cause.
     """
-    given = Options(
-        id_column, label_column, labelled, feature_names, ignore_columns, (), class_names,
-        edge_columns, weight_column, directed, unknown_nodes, decimal, date_format, encoding,
-    )  # fmt: skip
-    options = _completed(given, like, category_columns)
-    if _is_path(nodes) and is_bundle(path := Path(nodes).expanduser()):
+    options = Options(
+        id_column, label_column, labelled, feature_names, ignore_columns, category_columns,
+        class_names, edge_columns, weight_column, directed, unknown_nodes, decimal, date_format,
+        encoding, edge_feature_columns, edge_type_column, edge_types,
+    ).completed_by(like)  # fmt: skip
+    if isinstance(nodes, dict):
+        return read_typed(nodes, edges or {}, options)
+    if is_path(nodes) and is_bundle(path := Path(nodes).expanduser()):
         if edges is not None:
             raise ValueError(f"{nodes} holds a whole graph; give no separate edges")
         try:
@@ -107,171 +105,46 @@ def read_graph(
     if edges is None and options.before.edge_columns:
         raise ValueError("the model was trained with edges, and none are given")
 
+    return _read_parts(nodes, edges, options)
+
+
+def _read_parts(nodes: Any, edges: Any, options: Options) -> Data:
     rows = links = None
     if _is_table(nodes):
         with Table(nodes, "node", options.encoding) as table:
             rows = read_nodes(table, options)
+            asked = {*(options.edge_feature_columns or ())}
+            for name in () if options.has_like else {*options.category_columns} - asked:
+                table.column(name)  # refuses one that is not there
         graph = Data(node_ids=rows.ids)
     else:
         is_mapped = is_array_file(nodes)
-        graph = array_nodes(
-            map_array(nodes) if is_mapped else nodes, options.feature_names, is_mapped
-        )
+        matrix = map_array(nodes) if is_mapped else nodes
+        graph = array_nodes(matrix, options.feature_names, is_mapped)
+    node_ids, count = graph.node_ids, len(graph.node_ids)
     if _is_table(edges):
         with Table(edges, "edge", options.encoding) as table:
-            links = read_edges(table, graph.node_ids, options)
-        _link(graph, links.edge_index, links.weights, directed=links.directed)
-    elif is_array_file(edges):
-        pairs = _mapped_edges(map_array(edges), len(graph.node_ids), options.directed)
-        _link(graph, *pairs, directed=options.directed is not False)
+            links = read_edges(table, {"": node_ids}, options)
+        node_ids = links.node_ids[""]
+    elif options.edge_feature_columns or options.edge_type_column:
+        raise ValueError("edge features and types are read from a table of edges")
     elif edges is not None:
-        pairs = array_edges(edges, len(graph.node_ids))
-        _link(graph, *pairs, directed=options.directed is not False)
+        is_mapped = is_array_file(edges)
+        pairs = (
+            _mapped_edges(map_array(edges), count, options.directed)
+            if is_mapped
+            else array_edges(edges, count)
+        )
+        link(graph, *pairs, directed=options.directed is not False)
 
-    graph.reading, graph.tally = _reading(options, rows, links), _tally(given, like, rows, links)
-    if links and len(links.node_ids) > len(graph.node_ids):
-        if rows is None or any(
-            c.fill is None and c.kind != "category" for c in graph.reading.columns
-        ):
-            raise ValueError(
-                "to add nodes, the model must be trained on a node table; set unknown_nodes to drop"
-            )
-        graph.node_ids = links.node_ids
-    if rows is not None:
-        _fill_nodes(graph, rows)
+    if rows is None and len(node_ids) > count:
+        raise ValueError(CANNOT_ADD)
+    reading = reading_of(options) if rows is None else fill_nodes(graph, rows, node_ids, options)
+    if links is not None:
+        reading = fill_edges(graph, links, reading, mirrored=not links.how["directed"])
+    graph.reading = reading
+    graph.tally = tally_of(options, rows, [links] if links else [], len(node_ids) - count)
     return graph
-
-
-def read_labels(
-    labels: Any,
-    node_ids: Any,
-    class_names: Sequence[str],
-    *,
-    like: nn.Module | Data | None = None,
-    id_column: str | bool | None = None,
-    label_column: str | None = None,
-    encoding: str | None = None,
-) -> Tensor:
-    """The class number of each of `node_ids`, or -1 where `labels` has none for it.
-
-    `labels` is a table of ids and labels in any order, or a file that holds a whole graph. Other
-    columns, and rows of other ids, are ignored. `like` gives the default names of the two columns.
-    """
-    before = Reading.of(like) or Reading()
-    options = Options(
-        id_column, label_column, labelled=True, class_names=class_names, before=before
-    )
-    if _is_path(labels) and is_bundle(Path(labels).expanduser()):
-        graph = read_graph(
-            labels, like=like, label_column=label_column, labelled=True, class_names=class_names
-        )
-        name, known, y = str(labels), graph.node_ids, graph.y
-    else:
-        with Table(labels, "label", encoding) as table:
-            name, (known, y) = table.name, _read_label_table(table, options)
-    ids = node_ids if isinstance(node_ids, pa.ChunkedArray) else pa.chunked_array([node_ids])
-    rows = torch.from_numpy(positions(known, ids)[0])
-    unused = known.filter(np.bincount(rows + 1, minlength=len(known) + 1)[1:] == 0)
-    if respelt := first_respelt(unused, ids):
-        raise ValueError(f"{name}: {respelt[1]}")
-    if (y < 0).all():
-        raise ValueError(f"{name}: there are no labels")
-    y = torch.where(rows < 0, -1, y[rows])
-    if (y < 0).all():
-        raise ValueError(
-            f"{name}: no node has a label; its ids look like {known[0].as_py()!r} "
-            f"and the graph's like {ids[0].as_py()!r}"
-        )
-    if len(unused):
-        _log.warning(f"{name}: {len(unused):,} of its {len(known):,} ids are not in the graph.")
-    return y
-
-
-def _read_label_table(table: Table, options: Options) -> tuple[pa.Array, Tensor]:
-    table.expect(
-        [name for name in (options.id_column, options.label_column) if isinstance(name, str)]
-    )
-    label = node_table.label_column(table, options)
-    key = node_table.id_column(table, options, [label])
-    cells = table.read([label] if key is None else [key, label])
-    ids = node_table.node_ids(table, key, cells[0], options)
-    place = partial(table.place, column=label)
-    y, _ = encode_labels(cells[-1].combine_chunks(), options.class_names, place)
-    rows = node_table.refuse_repeats(table, key, ids, y.numpy())
-    return ids.take(rows), y[rows]
-
-
-def _completed(given: Options, like: nn.Module | Data | None, categories: Sequence[str]) -> Options:
-    if like is not None and not isinstance(like, nn.Module | Data):
-        raise TypeError(f"like must be a model or a graph, not a {type(like).__name__}")
-    schema = Schema.of(like)
-    before = schema.reading or Reading()
-    names = {name: getattr(schema, name) for name in ("feature_names", "class_names")}
-    for name, own in names.items():
-        columns = [column.name for column in before.columns]
-        if own and getattr(given, name) and list(getattr(given, name)) not in (own, columns):
-            raise ValueError(f"the model has its own {name}, {listed(own)}; give no others")
-    earlier = {name: getattr(before, name) for name in _CARRIED_OVER} | names
-    defaults = {name: value for name, value in earlier.items() if getattr(given, name) is None}
-    return replace(
-        given, before=before, has_like=like is not None, category_columns=categories, **defaults
-    )
-
-
-def _reading(options: Options, rows: Nodes | None, links: Edges | None) -> Reading:
-    reading = replace(options.before, **{name: getattr(options, name) for name in _CARRIED_OVER})
-    if rows is None:
-        reading = replace(reading, columns=(), marks_added=False)
-    else:
-        reading = replace(
-            reading,
-            id_column=rows.id_column,
-            label_column=rows.label_column or reading.label_column,
-            columns=tuple(part.column for part in rows.features),
-            had_commas=rows.decimal == ",",
-            left_out=reading.left_out or rows.left_out,
-        )
-    if links is None:
-        return replace(reading, weight_column=options.weight_column)
-    is_adding = rows is not None and len(links.node_ids) > len(rows.ids)
-    return replace(
-        reading,
-        edge_columns=links.edge_columns,
-        weight_column=links.weight_column,
-        weight_fill=links.weight_fill,
-        directed=links.directed,
-        marks_added=reading.marks_added if options.has_like else is_adding,
-    )
-
-
-def _tally(given: Options, like: object, rows: Nodes | None, links: Edges | None) -> Tally:
-    parts = rows.features if rows else []
-    unusual = [part for part in parts if part.unusual and like is not None]
-    return Tally(
-        is_fitted_here=like is None,
-        stated=tuple(n for n in ("directed", "weight_column") if getattr(given, n) is not None),
-        node_rows=len(rows.ids) if rows else 0,
-        edge_rows=links.rows if links else None,
-        edges_dropped=links.rows - links.edge_index.shape[1] if links else 0,
-        nodes_added=len(links.node_ids) - len(rows.ids) if links and rows else 0,
-        weight_gaps=links.weight_gaps if links else 0,
-        gaps={p.column.name: int(p.is_gap.sum()) for p in parts if p.is_gap is not None},
-        new_values={p.column.name: p.unusual for p in unusual if p.column.kind == "category"},
-        out_of_range={p.column.name: p.unusual for p in unusual if p.column.kind == "date"},
-        far_numbers={p.column.name: p.unusual for p in unusual if p.column.kind == "number"},
-    )
-
-
-def _fill_nodes(graph: Data, rows: Nodes) -> None:
-    added, names = graph.tally.nodes_added, graph.reading.feature_names
-    if len(set(names)) < len(names):
-        twice = next(name for name, count in Counter(names).items() if count > 1)
-        raise ValueError(f"two columns give a feature called {twice!r}; rename one")
-    graph.x = torch.from_numpy(features.matrix(rows.features, added, graph.reading.marks_added))
-    graph.feature_names = names
-    if rows.labels is not None:
-        y, graph.class_names = rows.labels
-        graph.y = torch.cat([y, y.new_full([added], -1)])
 
 
 def _read_bundle(path: Path, options: Options) -> Data:
@@ -315,7 +188,7 @@ def _read_bundle(path: Path, options: Options) -> Data:
                     f"there are {len(weights)} weights for {edge_index.shape[1]} edges"
                 )
         directed = "undirected" not in parts if directed is None else directed
-        _link(graph, edge_index, weights, directed=directed)
+        link(graph, edge_index, weights, directed=directed)
     return graph
 
 
@@ -328,17 +201,9 @@ def _mapped_edges(
     return array_edges(edges, num_nodes)
 
 
-def _link(graph: Data, edge_index: np.ndarray, weights: np.ndarray | None, directed: bool) -> None:
-    if not directed:
-        edge_index, weights = both_directions(edge_index, weights)
-    graph.edge_index = as_tensor(edge_index).contiguous()
-    if weights is not None:
-        graph.edge_weight = as_tensor(weights).contiguous()
-
-
 def _is_table(source: Any) -> bool:
-    return is_frame(source) or (_is_path(source) and not is_array_file(source))
+    return is_frame(source) or (is_path(source) and not is_array_file(source))
 
 
-def _is_path(source: Any) -> bool:
+def is_path(source: Any) -> bool:
     return isinstance(source, str | os.PathLike)

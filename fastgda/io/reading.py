@@ -82,6 +82,10 @@ class Reading:
     columns: tuple[Column, ...] = ()
     left_out: dict[str, str] = field(default_factory=dict)  # a column's name -> why
     marks_added: bool = False  # whether a last feature is 1 for nodes that only the edges name
+    edge_features: tuple[Column, ...] = ()
+    edge_type_column: str | None = None
+    edge_types: tuple[str, ...] = ()  # in the order of their numbers; none if they are numbers
+    tables: dict[str, "Reading"] = field(default_factory=dict)  # of the other types, if any
 
     @classmethod
     def of(cls, holder: object) -> "Reading | None":
@@ -90,8 +94,18 @@ class Reading:
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "Reading":
-        columns = tuple(Column(**_known(Column, each)) for each in values["columns"])
-        return cls(**_known(cls, {**values, "columns": columns}))
+        known = _known(cls, values)
+        for name in known.keys() & {"columns", "edge_features"}:
+            known[name] = tuple(Column(**_known(Column, each)) for each in known[name])
+        known["tables"] = {
+            key: cls.from_dict(each) for key, each in known.get("tables", {}).items()
+        }
+        return cls(**known)
+
+    def all_columns(self) -> list[Column]:
+        """Of the nodes and edges of every type."""
+        others = (column for table in self.tables.values() for column in table.all_columns())
+        return [*self.columns, *self.edge_features, *others]
 
     @property
     def feature_names(self) -> list[str]:
@@ -109,6 +123,13 @@ class Reading:
             unknown = f"unknown nodes: {self.unknown_nodes or 'refuse'}"
             ends = way.format(*self.edge_columns) if len(self.edge_columns) == 2 else "as given"
             lines.append(f"edges: {ends}; {weights}; {unknown}")
+        lines += [f"{c.name!r} of edges: {c}" for c in self.edge_features]
+        lines += [f"edge types: {listed(self.edge_types)}"] * bool(self.edge_types)
+        lines += [
+            f"{name}: {line}"
+            for name, each in self.tables.items()
+            for line in str(each).splitlines()
+        ]
         return "\n".join(lines)
 
 
@@ -172,28 +193,40 @@ class Tally:
 
 def check_alike(model: Reading | None, graph: object, wanted: list[str] | None) -> None:
     """Refuse a graph whose features or edges would not mean what the model's did."""
-    own, tally = Reading.of(graph), Tally.of(graph)
-    if own is None:
-        return
-    if model is None or not model.columns:
-        names = Names(wanted or own.feature_names)
-        used = [c for c in own.columns if any(map(names.find, [c.name, *c.feature_names]))]
-        fitted = [c.name for c in used if not c.is_plain] + ["weights"] * (tally.weight_gaps > 0)
-        if tally.is_fitted_here and fitted:
-            raise ValueError(
-                f"the categories, dates or gaps of {listed(fitted)} were encoded from this table "
-                "alone; read it with like=source, the graph that the model was trained on"
+    if (own := Reading.of(graph)) is not None:
+        _check_table(model or Reading(), own, Tally.of(graph), wanted)
+        for name, each in own.tables.items():
+            _check_table(
+                (model or Reading()).tables.get(name, Reading()), each, Tally.of(graph), None
             )
-    elif own.columns and own.columns != model.columns:
-        names = Names([column.name for column in own.columns])
-        for column in model.columns:
-            for other in (own.columns[i] for i in names.find(column.name)):
-                if other != column and not (column.is_plain and other.is_plain):
-                    raise ValueError(
-                        f"the graph's column {column.name!r} is not encoded as the model's is; "
-                        f"{READ_ALIKE}"
-                    )
-    if model is None or own.edge_columns is None:
+
+
+def _check_table(model: Reading, own: Reading, tally: Tally, wanted: list[str] | None) -> None:
+    names = Names(wanted or own.feature_names)
+    used = [c for c in own.columns if any(map(names.find, [c.name, *c.feature_names]))]
+    unmatched = [
+        *(() if model.columns else used),
+        *(() if model.edge_features else own.edge_features),
+    ]
+    fitted = [column.name for column in unmatched if not column.is_plain]
+    fitted += ["weights"] * (tally.weight_gaps > 0 and model.weight_fill != own.weight_fill)
+    if own.edge_types != model.edge_types and own.edge_types and "edge_types" not in tally.stated:
+        fitted.append(own.edge_type_column or "")
+    if tally.is_fitted_here and fitted:
+        raise ValueError(
+            f"the categories, dates or gaps of {listed(fitted)} were encoded from this table "
+            "alone; read it with like=source, the graph that the model was trained on"
+        )
+    pairs = [] if own.columns == model.columns else [(model.columns, own.columns)]
+    for expected, found in [*pairs, (model.edge_features, own.edge_features)]:
+        names = Names([column.name for column in found])
+        for column, other in ((c, found[i]) for c in expected for i in names.find(c.name)):
+            if other != column and not (column.is_plain and other.is_plain):
+                raise ValueError(
+                    f"the graph's column {column.name!r} is not encoded as the model's is; "
+                    f"{READ_ALIKE}"
+                )
+    if own.edge_columns is None:
         return
     differs = {
         "directed": None not in (model.directed, own.directed) and model.directed != own.directed,

@@ -67,7 +67,9 @@ class Schema(NamedTuple):
                 f"the source has the classes {listed(classes)}, which are not the model's; "
                 "read it with class_names=model.class_names"
             )
-        if self.reading and self.reading.columns:  # otherwise the source is what sets the encoding
+        if (
+            self.reading and self.reading.all_columns()
+        ):  # otherwise the source is what sets the encoding
             return self.matched(source, node_type)
         return self._with_own_columns(source, node_type)
 

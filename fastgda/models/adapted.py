@@ -157,6 +157,10 @@ class Adapted(Wrapper):
         return self.base
 
     @property
+    def num_classes(self) -> int:
+        return len(self.offset)
+
+    @property
     def hops(self) -> int:
         """Beyond the base's."""
         return getattr(self.proposal, "hops", 0)
@@ -178,11 +182,16 @@ class EachLabel(Wrapper):
 
     def __init__(self, base: Predictor, *heads: Adapted) -> None:
         super().__init__()
-        self.base, self.heads, self.config = base, nn.ModuleList(heads), dict[str, Any]()
+        self.base, self.config = base, dict[str, Any]()
+        self.heads: Any = nn.ModuleList(heads)
 
     @property
     def predictor(self) -> Predictor:
         return self.base
+
+    @property
+    def num_classes(self) -> int:
+        return len(self.heads)
 
     @property
     def hops(self) -> int:

@@ -56,16 +56,15 @@ class Examined(NamedTuple):
 
 def fresh_inputs(predictor: Predictor, graph: Graph) -> Inputs:
     """Copies, since a model may write to them."""
-    tensors = (
-        None if t is None else t.clone() for t in (graph.x, graph.edge_index, graph.edge_weight)
-    )
-    return predictor.typed(Inputs(*tensors, graph.fields.mapped(Tensor.clone)))  # type: ignore[arg-type,call-arg]
+    x, edge_index, weight = graph.x.clone(), graph.edge_index.clone(), graph.edge_weight
+    weight = None if weight is None else weight.clone()
+    return predictor.typed(Inputs(x, edge_index, weight, graph.fields.mapped(Tensor.clone)))
 
 
 def examined(
     model: nn.Module, graph: Graph, stated: Stated, rows: set[int], codes: torch.dtype | None
 ) -> Examined:
-    """`model` gives as many `rows` on `graph`. `codes` is the type of the user's `x`, if integer."""
+    """`model` must give so many `rows`. `codes` is the type of the user's `x`, if integer."""
     predictor, out, touched = _first_that_runs(model, graph, stated, codes)
     if not torch.is_grad_enabled() and needs_history(out):
         with torch.enable_grad():
@@ -211,10 +210,8 @@ def _explained(predictor: Predictor, graph: Graph, error: Exception) -> str:
     if predictor.takes == "call":
         return f"call(model, graph) failed with {cause}"
     if predictor.takes == "inputs":
-        inner = predictor.model.predictor  # type: ignore[union-attr]
-        return (
-            _explained(inner, graph, error) if inner.takes != "call" or inner.call else str(error)
-        )
+        assert isinstance(predictor.model, Wrapper)
+        return _explained(predictor.model.predictor, graph, error)
     sources = predictor.signature.sources(names := _names(graph))
     lacking = predictor.signature.unfilled(names, required=True)
     width, expected = graph.x.shape[1], _input_width(predictor.model)

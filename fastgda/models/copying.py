@@ -29,7 +29,7 @@ def unwrapped(model: nn.Module) -> nn.Module:
     """Without what `torch.compile`, `DataParallel` or `DistributedDataParallel` put around it."""
     if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return unwrapped(model.module)
-    return unwrapped(model._orig_mod) if hasattr(model, "_orig_mod") else model
+    return model if (inner := getattr(model, "_orig_mod", None)) is None else unwrapped(inner)
 
 
 def private_copy(model: nn.Module, device: torch.device, dtype: torch.dtype) -> nn.Module:

@@ -57,7 +57,7 @@ def accelerate(model: nn.Module, binding: Binding) -> None:
 
 
 def layer_paths(model: nn.Module, binding: Binding, obstacle: str | None) -> dict[str, str]:
-    """After a call: `FAST` for each message-passing layer that ran so, and for the others why not."""
+    """After a call: for each message-passing layer, `FAST` or why it ran its own code."""
     return {
         f"{name or 'model'} ({type(layer).__name__})": _obstacle(layer)
         or obstacle

@@ -25,12 +25,10 @@ def candidates(out: Any, part: Part = ()) -> Iterator[tuple[Part, Tensor]]:
 
 
 def scores_in(out: Any, rows: set[int], node_type: str | None) -> tuple[Part, Tensor]:
-    """The only candidate with as many `rows`, or the one so named, or the one made from the others."""
+    """Of those with as many `rows`: the only one, the one so named, or the one made last."""
     found = {part: each for part, each in candidates(out) if len(each) in rows}
-    if isinstance(out, tuple) and hasattr(out, "_fields"):
-        names = {(place,): (name,) for place, name in enumerate(out._fields)}
-    else:
-        names = {}
+    fields = getattr(out, "_fields", ())  # of a named tuple
+    names: dict[Part, Part] = {(place,): (name,) for place, name in enumerate(fields)}
     for key in (node_type, *_SCORE_KEYS):
         found = {p: each for p, each in found.items() if key in names.get(p, p)} or found
     if len(found) > 1:
@@ -58,14 +56,9 @@ def needs_history(out: Any) -> bool:
 def kind_of(scores: Tensor, stated: OutputKind | None) -> tuple[bool, bool]:
     """Whether they are probabilities, and whether the labels are independent."""
     is_single = scores.numel() == len(scores)
-    if is_single and stated != "multilabel" and len(scores) > 1:
-        maker = _maker(scores) or ""
-        if (
-            "Softmax" in maker
-            and (scores == scores[0]).all()
-            and float(scores[0].detach()) in (0, 1)
-        ):
-            raise ValueError("the model has one class, so there is nothing to tell apart")
+    is_constant = is_single and len(scores) > 1 and bool((scores == scores[0]).all())
+    if is_constant and "Softmax" in (_maker(scores) or "") and scores[0].item() in (0, 1):
+        raise ValueError("the model has one class, so there is nothing to tell apart")
     if stated == "logits" or (stated != "probabilities" and not _in_unit_range(scores)):
         return False, stated == "multilabel"
     if stated == "probabilities":

@@ -78,6 +78,8 @@ class Predictor(Wrapper):
     logged. Several independent labels keep one logit each.
     """
 
+    call: Call | None
+
     def __init__(self, model: nn.Module, call: Call | None = None, **convention: Any) -> None:
         super().__init__()
         self.model, self.convention, self.signature = (
@@ -117,8 +119,8 @@ class Predictor(Wrapper):
         if isinstance(named.get("fields"), Fields):
             return self.typed(Inputs(x, edge_index, rest[0], named["fields"]))
         named = {name.removesuffix("_dict"): value for name, value in named.items()}
-        places = dict.fromkeys([*self.convention.order, "edge_weight"]).keys()
-        places = [name for name in places if name not in ("x", "edge_index", *named)]
+        order = dict.fromkeys([*self.convention.order, "edge_weight"])
+        places = [name for name in order if name not in ("x", "edge_index", *named)]
         named |= dict(zip(places, (each for each in rest if each is not None), strict=False))
         if isinstance(x, Mapping):
             scored = self.convention.node_type or ""

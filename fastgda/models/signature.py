@@ -73,7 +73,9 @@ class Signature:
                 options = ["edge_index"] if name != "batch" else []
             elif place == 2 and is_required and meant != "edge_type" and name != "batch":
                 others = [field for field in _SPELLINGS if field in available]
-                options = [meant] if meant in available else others if len(others) == 1 else []
+                options = (
+                    [meant] if meant and meant in available else others if len(others) == 1 else []
+                )
                 options = options or ([] if others else [ONES])
             else:
                 options = [meant or "", *["edge_weight"] * (place == 2 and name == "edge_attr")]
@@ -82,7 +84,7 @@ class Signature:
         return sources
 
     def unfilled(self, available: Collection[str], *, required: bool) -> list[str]:
-        """The arguments that get nothing: those without a default, or those whose default is None."""
+        """The arguments that get nothing and have no default, or else the default None."""
         sources, default = self.sources(available), _Parameter.empty if required else None
         names = [p.name for p in self._parameters if p.name not in sources and p.default is default]
         return names + ["*args"] * (self.is_open and not required)

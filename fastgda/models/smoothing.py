@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor, nn
 
+from fastgda.graph.fields import Fields
 from fastgda.graph.neighbours import STEPS, Neighbours
-from fastgda.graph.relations import Path, Relations, is_recording, summed
+from fastgda.graph.relations import Path, Relations, is_recording
 
 RELATION_STEPS = 3
 
@@ -50,23 +50,14 @@ def hops_of(paths: Sequence[Path]) -> int:
 def _exportable(
     scores: Tensor, edge_index: Tensor, weight: Tensor | None, restart: float
 ) -> Tensor:
-    """`Neighbours.smooth`. A loop, a repeat or an edge of weight 0 leads to a spare row."""
-    count = scores.shape[0]
-    source, target = (
-        torch.cat([edge_index[0], edge_index[1]]),
-        torch.cat([edge_index[1], edge_index[0]]),
+    """`Neighbours.smooth`, without its kernels."""
+    link, smoothed = (
+        Relations(edge_index, weight, Fields(), scores.shape[0]).link([None, False]),
+        scores,
     )
-    if weight is not None:
-        source = source.where(torch.cat([weight, weight]) != 0, target)
-    keys, order = (target * count + source).sort()
-    source, target = source[order], target[order]
-    is_new = keys != torch.cat([keys.new_full((1,), -1), keys])[:-1]
-    target = (
-        target.masked_fill(~is_new | (source == target), 0) + (~is_new | (source == target)) * count
-    )
-    degree = summed(torch.ones_like(scores[:, :1]), source, target, count + 1)[:-1]
-    smoothed = scores
+    size = 1 + link.degree(scores, False)
     for _ in range(STEPS):
-        sums = smoothed + summed(smoothed, source, target, count + 1)[:-1]
-        smoothed = restart * scores + (1 - restart) * sums / (1 + degree)
+        smoothed = (
+            restart * scores + (1 - restart) * (smoothed + link.total(smoothed, False)) / size
+        )
     return smoothed

@@ -166,6 +166,48 @@ def test_a_users_own_model(cli, name):
     assert "--model-class" in cli(f"predict run {TODAY} --out other.csv", 2)
 
 
+def test_a_table_of_scores_in_place_of_a_model(cli):
+    graph = read_graph(*TODAY.split())
+    scores = (torch.randn(300, 3) + torch.eye(3)[graph.y]).softmax(1)
+    fastgda.io.write_scores("trees.csv", graph.node_ids[::-1], scores.flip(0), CLASSES)
+    cli(f"adapt trees.csv {TODAY} --out run")
+    expected = fastgda.adapt(scores, graph).probabilities
+    torch.testing.assert_close(read_scores("run/scores.csv")[1], expected)
+    figures = cli("evaluate run today/nodes.csv --json")
+    assert figures["after"]["accuracy"] > figures["before"]["accuracy"] + 0.05
+    cli(f"predict run {TODAY} --base-scores trees.csv --out again.csv")
+    torch.testing.assert_close(read_scores("again.csv")[1], expected)
+    assert "set --base-scores" in cli(f"predict run {TODAY} --out other.csv", 2)
+    assert cli("export run --out run.pt2 --json")["inputs"] == ["x", "edge_index"]
+
+
+def test_tables_of_several_types(cli):
+    from tests.families import to_hetero
+
+    pd.DataFrame(np.random.default_rng(0).normal(size=(300, 20))).add_prefix("f").rename_axis(
+        "id"
+    ).to_csv("accounts.csv")
+    pd.DataFrame(np.eye(5)).add_prefix("f").rename_axis("id").to_csv("devices.csv")
+    pd.DataFrame({"src": range(299), "dst": range(1, 300)}).to_csv("pays.csv", index=False)
+    pd.DataFrame({"account": range(300), "device": np.arange(300) % 5}).to_csv(
+        "uses.csv", index=False
+    )
+    torch.save((model := to_hetero()).state_dict(), "weights.pt")
+    Path("job.toml").write_text("""
+        model_class = "tests.families:to_hetero"
+        node_table = { device = "devices.csv" }
+        edge_table = { "account,pays,account" = "pays.csv", "account,uses,device" = "uses.csv" }
+    """)
+    cli("adapt weights.pt accounts.csv --node-type account --config job.toml --out run")
+    run = fastgda.load("run", to_hetero())
+    own = model(run.graph.x_dict, run.graph.edge_index_dict)["account"].softmax(1)
+    assert run.report.edges == 2 * 299 + 2 * 300
+    torch.testing.assert_close(run.probabilities_before, own)
+    cli("predict run accounts.csv --config job.toml --out again.csv")
+    torch.testing.assert_close(read_scores("again.csv")[1], run.probabilities)
+    assert "is an input" in cli("predict run accounts.csv --config job.toml --out uses.csv", 2)
+
+
 def last_row(text):
     return text.splitlines()[-1] + "\n"
 

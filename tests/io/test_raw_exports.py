@@ -228,6 +228,57 @@ def test_a_saved_model_remembers_how_its_tables_were_read(tables, tmp_path):
         read_graph(tables[0], like=model)
 
 
+PAYMENTS = (
+    "src,dst,sum,way,kind\na,b,5,card,pays\nb,zed,1,card,pays\nc,c,,wire,refunds\na,b,9,wire,pays\n"
+)
+DESCRIBED = {"edge_feature_columns": ["sum", "way"], "edge_type_column": "kind"}
+
+
+def test_edge_features_and_types(save):
+    nodes, edges = save(JUNE), save(PAYMENTS, "edges.csv")
+    source = read_graph(nodes, edges, **DESCRIBED, unknown_nodes="drop")
+    assert source.edge_index.tolist() == [[0, 2, 0, 1, 1], [1, 2, 1, 0, 0]]
+    rows = [[5, 0, 1, 0], [5, 1, 0, 1], [9, 0, 0, 1]]
+    assert source.edge_attr.tolist() == [*rows, rows[0], rows[2]]
+    assert source.edge_type.tolist() == [0, 1, 0, 0, 0]
+    tonight = "src,dst,sum,way,kind\nd,d,2,wire,{}\n"
+    graph = read_graph(nodes, save(tonight.format("refunds"), "e.csv"), like=source)
+    assert graph.edge_attr.tolist() == [[2, 0, 0, 1]] and graph.edge_type.tolist() == [1]
+    with pytest.raises(ValueError, match="'owes' is not an edge type of 'pays', 'refunds'"):
+        read_graph(nodes, save(tonight.format("owes"), "e.csv"), like=source)
+    with pytest.raises(ValueError, match="'sum', 'way', 'kind' were encoded from this table"):
+        fastgda.adapt(
+            GCN(1, 2, 2),
+            read_graph(nodes, edges, feature_names=["vector"], **DESCRIBED, unknown_nodes="drop"),
+        )
+
+
+def test_tables_of_several_types(save):
+    nodes = {"account": save(JUNE), "shop": save("shop_id,size\ns1,3\ns2,4\n", "shops.csv")}
+    edges = {
+        ("account", "pays", "shop"): save("shop_id,account_id,sum\ns2,a,7\ns9,b,8\n", "pays.csv"),
+        ("account", "uses", "device"): save("source,target\nb,x\nc,y\nd,x\n", "uses.csv"),
+        ("account", "knows", "account"): pd.DataFrame({"src": ["a"], "dst": ["d"]}),
+    }
+    source = read_graph(nodes, edges, edge_feature_columns=["sum"], unknown_nodes="drop")
+    for graph in source, read_graph(nodes, edges, like=source):
+        assert graph["account"].x.tolist() == X and graph["shop"].x.tolist() == [[3], [4]]
+        assert graph["device"].node_ids.to_pylist() == ["x", "y"] and graph["device"].num_nodes == 2
+        assert {key[1]: each.tolist() for key, each in graph.edge_index_dict.items()} == {
+            "pays": [[0], [1]],
+            "rev_pays": [[1], [0]],
+            "uses": [[1, 2, 3], [0, 1, 0]],
+            "rev_uses": [[0, 1, 0], [1, 2, 3]],
+            "knows": [[0, 3], [3, 0]],
+        }
+        assert graph["rev_pays"].edge_attr.tolist() == [[7]]
+        assert graph["account"].tally.edges_dropped == 1
+    with pytest.raises(ValueError, match="trained with tables for 'shop'"):
+        read_graph({"account": nodes["account"]}, edges, like=source)
+    with pytest.raises(ValueError, match="no table has a column called 'amount'"):
+        read_graph(nodes, edges, edge_feature_columns=["amount"], unknown_nodes="drop")
+
+
 def test_a_graph_that_was_read_otherwise_is_refused(june, save):
     nodes = save("id,f,label\na,1,x\nb,2,y\nc,3,x\n")
     edges = save("src,dst,sum\na,b,1\n", "edges.csv")

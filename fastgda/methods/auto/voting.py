@@ -39,7 +39,9 @@ class Voting:
         used = [(path, float(slope)) for path, slope in zip(paths, slopes, strict=True) if slope]
         if used:
             rest = _within_answers(log_probabilities(own))
-            theirs = sum(slope * relations.mean_of_others(rest, path) for path, slope in used)
+            theirs = torch.stack(
+                [s * relations.mean_of_others(rest, path) for path, s in used]
+            ).sum(0)
             redundancy = max(0.0, float(F.cosine_similarity(rest.flatten(), theirs.flatten(), 0)))
         trust = _NOISE * max(0.0, 1 - redundancy / _ALIKE)
         used = [(path, slope * trust) for path, slope in used if trust]

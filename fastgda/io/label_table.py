@@ -1,0 +1,123 @@
+"""Tables that say something of each node by its id: labels, or a model's scores."""
+
+import logging
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor, nn
+from torch_geometric.data import Data
+
+from fastgda.io import features, node_table
+from fastgda.io.bundles import is_bundle
+from fastgda.io.cells import Cells
+from fastgda.io.ids import first_respelt, positions
+from fastgda.io.labels import encode_labels
+from fastgda.io.options import Options
+from fastgda.io.read import is_path, read_graph
+from fastgda.io.reading import Reading
+from fastgda.io.table import Table
+
+_log = logging.getLogger("fastgda")
+
+
+def read_labels(
+    labels: Any,
+    node_ids: Any,
+    class_names: Sequence[str],
+    *,
+    like: nn.Module | Data | None = None,
+    id_column: str | bool | None = None,
+    label_column: str | None = None,
+    encoding: str | None = None,
+) -> Tensor:
+    """The class number of each of `node_ids`, or -1 where `labels` has none for it.
+
+    `labels` is a table of ids and labels in any order, or a file that holds a whole graph. Other
+    columns, and rows of other ids, are ignored. `like` gives the default names of the two columns.
+    """
+    before = Reading.of(like) or Reading()
+    options = Options(
+        id_column, label_column, labelled=True, class_names=class_names, before=before
+    )
+    if is_path(labels) and is_bundle(Path(labels).expanduser()):
+        graph = read_graph(
+            labels, like=like, label_column=label_column, labelled=True, class_names=class_names
+        )
+        name, known, y = str(labels), graph.node_ids, graph.y
+    else:
+        with Table(labels, "label", encoding) as table:
+            name, (known, y) = table.name, _read_label_table(table, options)
+    ids = node_ids if isinstance(node_ids, pa.ChunkedArray) else pa.chunked_array([node_ids])
+    rows = torch.from_numpy(positions(known, ids)[0])
+    unused = known.filter(np.bincount(rows + 1, minlength=len(known) + 1)[1:] == 0)
+    if respelt := first_respelt(unused, ids):
+        raise ValueError(f"{name}: {respelt[1]}")
+    if (y < 0).all():
+        raise ValueError(f"{name}: there are no labels")
+    y = torch.where(rows < 0, -1, y[rows])
+    if (y < 0).all():
+        raise ValueError(
+            f"{name}: no node has a label; its ids look like {known[0].as_py()!r} "
+            f"and the graph's like {ids[0].as_py()!r}"
+        )
+    if len(unused):
+        _log.warning(f"{name}: {len(unused):,} of its {len(known):,} ids are not in the graph.")
+    return y
+
+
+def read_scores(
+    scores: Any,
+    node_ids: Any,
+    *,
+    like: Any = None,
+    id_column: str | bool | None = None,
+    encoding: str | None = None,
+) -> Any:
+    """A data frame of a model's scores, in the order of `node_ids`, for `adapt`.
+
+    The table has ids, and a column `p_CLASS` for each class as `write_scores` writes them. Without
+    such names, all its other columns are the scores. One alone is the second class's.
+    """
+    import pandas as pd
+
+    options = Options(id_column, before=Reading.of(like) or Reading())
+    with Table(scores, "score", encoding) as table:
+        named = [place for place, name in enumerate(table.columns) if name.startswith("p_")]
+        key = node_table.id_column(table, options, named)
+        chosen = named or [
+            place for place, name in enumerate(table.columns) if name and place != key
+        ]
+        arrays = table.read([] if key is None else [key], chosen)
+        known = node_table.node_ids(table, key, arrays[0], options)
+        node_table.refuse_repeats(table, key, known)
+        places = [partial(table.place, column=column) for column in chosen]
+        cells = [*map(Cells, arrays[key is not None :], places)]
+        decimal = features.mark_of(cells, table.separator, options)
+        columns = {
+            table.columns[c]: each.numbers(decimal) for c, each in zip(chosen, cells, strict=True)
+        }
+    ids = node_ids if isinstance(node_ids, pa.ChunkedArray) else pa.chunked_array([node_ids])
+    if (rows := positions(known, ids)[0]).min() < 0:
+        raise ValueError(
+            f"{table.name}: the node {ids[int(rows.argmin())].as_py()!r} has no scores"
+        )
+    return pd.DataFrame({name: values[rows] for name, values in columns.items()})
+
+
+def _read_label_table(table: Table, options: Options) -> tuple[pa.Array, Tensor]:
+    table.expect(
+        [name for name in (options.id_column, options.label_column) if isinstance(name, str)]
+    )
+    label = node_table.label_column(table, options)
+    key = node_table.id_column(table, options, [label])
+    cells = table.read([label] if key is None else [key, label])
+    ids = node_table.node_ids(table, key, cells[0], options)
+    place = partial(table.place, column=label)
+    y, _ = encode_labels(cells[-1].combine_chunks(), options.class_names, place)
+    rows = node_table.refuse_repeats(table, key, ids, y.numpy())
+    return ids.take(rows), y[rows]
