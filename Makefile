@@ -10,7 +10,7 @@ demo: .venv/.runtime
 	$(BIN)/fastgda demo
 
 test: .venv/.dev
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4
 
 lint: .venv/.dev
 	$(BIN)/ruff check
@@ -38,9 +38,11 @@ bench: .venv/.dev $(PEERS)/.ready
 	$(PEERS)/bin/python -m pytest benchmarks/test_edges.py benchmarks/test_adapt.py $(TIMINGS) -k "test_aggregation or test_round" --benchmark-json build/peers.json
 	$(BIN)/python -m benchmarks.summary build/ops.json build/peers.json --plot build/speed.svg
 	$(BIN)/python -m benchmarks.footprint start elliptic
+	$(BIN)/python -m benchmarks.interfaces
 
 accuracy: .venv/.dev
 	$(BIN)/python -m benchmarks.field
+	$(BIN)/python -m benchmarks.families
 	$(BIN)/python -m benchmarks.accuracy citation twitch airport --seeds 2
 	$(BIN)/python -m benchmarks.accuracy graphcta baselines
 
