@@ -1,4 +1,4 @@
-"""Time and memory of each kind of call, as a Markdown table: python -m benchmarks.interfaces [NAME].
+"""Time and memory of each kind of call, as a table: python -m benchmarks.interfaces [NAME].
 
 Each size runs in a process of its own: the first call is cold, and the best of the others warm.
 """
@@ -36,7 +36,7 @@ def fitted(model, inputs, y):
 
 
 def typed_graph(graph):
-    """Half the nodes are devices, each of one class. One is a hub, joined to a tenth of all nodes."""
+    """Half the nodes are devices, each of one class. One hub is joined to a tenth of all."""
     typed, count = HeteroData(), graph.num_nodes
     own = torch.randint(count // 3, (3, count)) * 3 + graph.y
     uses = torch.stack([torch.arange(count).repeat(3), own.flatten()])

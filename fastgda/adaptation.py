@@ -14,11 +14,11 @@ from torch import Tensor
 
 from fastgda import arguments
 from fastgda.fitting import Fitted, Request, fit_nodes, fit_scores
-from fastgda.graph.checks import AnyGraph, check_values
+from fastgda.graph.checks import AnyGraph, check_values, checked_labels
 from fastgda.graph.graph import Graph, fields_on
 from fastgda.io.reading import Tally
 from fastgda.io.schema import Schema, node_ids_of
-from fastgda.methods.base import Method
+from fastgda.methods.base import Method, Source
 from fastgda.methods.signals import are_finite
 from fastgda.models.adapted import base_of
 from fastgda.models.convention import Stated
@@ -105,15 +105,14 @@ def adapt(
     run = Run(seed, choose_device(device, *job.model.parameters(), job.graph.x), progress, callback)
     with run.isolated(), ExitStack() as contexts:
         node_ids = node_ids_of(job.store, job.graph.num_nodes)
-        labelled = (
-            None if source is None else arguments.checked_source(source, job.schema, job.graph)
-        )
-        graphs = [job.graph] if labelled is None else [job.graph, labelled.graph]
+        graphs = [job.graph]
+        graphs += [] if source is None else [arguments.source_graph(source, job.schema, job.graph)]
         settings = [method, embedding, shares, profile, job.stated.output, fast]
         alone = contexts.enter_context(among_ranks(distributed, graphs, job.model, seed, *settings))
-        if labelled:
-            check_values(labelled.graph, job.dtype)
+        for each in graphs[1:]:
+            check_values(each, job.dtype)
         scorer = job.scorer(run.device, trains=method.trains_model, embedding=embedding, fast=fast)
+        arguments.check_applies(method, scorer, profile is not None or shares is not None)
         if alone:
             note_alone(scorer, alone)
         if isinstance(scorer, WholeScorer):
@@ -130,9 +129,8 @@ def adapt(
                 started,
             )
 
-        target = scorer.reading(job.graph)
-        labelled = labelled and labelled._replace(graph=scorer.reading(labelled.graph))
-        graphs = [target] if labelled is None else [target, labelled.graph]
+        target, *others = graphs = [*map(scorer.reading, graphs)]
+        labelled = None if source is None else Source(others[0], checked_labels(source, others[0]))
         has_folder = ranks.is_first_with(str(getattr(checkpoint, "folder", checkpoint)))
         contexts.enter_context(divided(_job(method), scorer, graphs, memory_limit, batch_size))
         if ranks.count() == 1 and not has_folder:  # ranks that repeat a job cannot all save it

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from fastgda.graph.checks import AnyGraph, as_data, checked_labels, unread_graph
+from fastgda.graph.checks import AnyGraph, as_data, unread_graph
 from fastgda.graph.graph import Graph
 from fastgda.io.schema import Schema
-from fastgda.methods.base import Method, Source
+from fastgda.methods.base import Method
 from fastgda.methods.registry import METHODS
 from fastgda.models.profile import Profile
+from fastgda.models.scorer import Noting
+from fastgda.models.whole import WholeScorer
 
 
 def resolved_method(method: str | Method, source: AnyGraph | None) -> Method:
@@ -27,7 +29,7 @@ def resolved_method(method: str | Method, source: AnyGraph | None) -> Method:
     return method
 
 
-def checked_source(source: AnyGraph, schema: Schema, target: Graph) -> Source:
+def source_graph(source: AnyGraph, schema: Schema, target: Graph) -> Graph:
     kind = target.fields.node_type
     graph = unread_graph(schema.checked_source(as_data(source), kind), kind)
     if graph.x.shape[1] != target.x.shape[1]:
@@ -35,7 +37,18 @@ def checked_source(source: AnyGraph, schema: Schema, target: Graph) -> Source:
             f"wrong feature width: the source has {graph.x.shape[1]} features "
             f"and the target has {target.x.shape[1]}"
         )
-    return Source(graph, checked_labels(source, graph))
+    return graph
+
+
+def check_applies(method: Method, scorer: Noting, has_more: bool) -> None:
+    """`has_more` is whether a profile, class shares or labels are given."""
+    if isinstance(scorer, WholeScorer) and method.trains_model:
+        raise ValueError(f'{method.name} cannot apply, as {scorer.obstacle}; "auto" can')
+    if scorer.convention.is_multilabel and (method.trains_model or has_more):
+        raise ValueError(
+            'independent labels are adapted by "auto" alone, without a profile, class shares or '
+            "labels; set output to logits if a node has one class"
+        )
 
 
 def completed_schema(schema: Schema, graph: Schema, classes: int) -> Schema:

@@ -1,7 +1,9 @@
 """An adapted model as a `torch.export` or ONNX program, which runs without fastgda."""
 
 import warnings
+from contextlib import redirect_stderr
 from dataclasses import replace
+from io import StringIO
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +44,7 @@ def export(
         {int("edge_index" in name): torch.export.Dim.AUTO} if each.dim() else None
         for name, each in zip(names, program.example, strict=True)
     ]
-    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+    with warnings.catch_warnings(action="ignore"), redirect_stderr(StringIO()), torch.no_grad():
         try:
             exported = torch.export.export(
                 program, program.example, dynamic_shapes=(tuple(shapes),), strict=False
@@ -133,7 +135,11 @@ def _examples(model: Wrapper, graph: Graph) -> list[Graph]:
     dtype = next((p.dtype for p in model.parameters() if p.is_floating_point()), torch.float32)
     ways = [graph.fields]
     if isinstance(graph.fields, TypedFields):
-        ways.append(replace(graph.fields, keeps_others=True))
+        lacks_x = any(
+            "x" not in graph.fields.stores[k]
+            for k in graph.fields.sizes.keys() - {graph.fields.scored}
+        )
+        ways = [*ways[lacks_x:], replace(graph.fields, keeps_others=True)]  # whose number is fixed
     for fields in ways:
         examples = [
             tiny_graph(replace(graph, fields=fields), torch.device("cpu"), dtype, *size)

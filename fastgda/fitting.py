@@ -15,7 +15,7 @@ from fastgda.methods.labels import adapt_each_label
 from fastgda.methods.signals import are_finite
 from fastgda.methods.usual import logits_of_all, shares_of_usual, usual_source, without_odd_nodes
 from fastgda.models.profile import Profile
-from fastgda.models.scorer import Noting, Output, Scorer
+from fastgda.models.scorer import Output, Scorer
 from fastgda.models.whole import WholeScorer
 from fastgda.report import Sample
 from fastgda.scale import nodes
@@ -54,7 +54,7 @@ def fit_nodes(
     chosen, trains = Sample.choose(usual.total_nodes), request.method.trains_model
     output, first = _scored_with_sample(scorer, usual, chosen, trains)
     before = output.logits if kept is None else scored(scorer, own, False).logits
-    schema, shares = _checked(request, scorer, before, whole.x.shape[1])
+    schema, shares = _checked(request, before, whole.x.shape[1])
     if source:
         arguments.check_labels(source[0].labels, before.shape[1])
     if shares is not None and kept is not None:
@@ -79,10 +79,8 @@ def fit_nodes(
 
 
 def fit_scores(request: Request, scorer: WholeScorer, run: Run) -> Fitted:
-    if request.method.trains_model:
-        raise ValueError(f'{request.method.name} cannot apply, as {scorer.obstacle}; "auto" can')
     before = scorer.logits
-    schema, shares = _checked(request, scorer, before, scorer.graph.x.shape[1])
+    schema, shares = _checked(request, before, scorer.graph.x.shape[1])
     problem = Problem(
         scorer, scorer.scored, Output(before[:, :0], before), None, shares, request.profile
     )
@@ -92,18 +90,11 @@ def fit_scores(request: Request, scorer: WholeScorer, run: Run) -> Fitted:
     return Fitted(*pair, outcome, sample, schema)
 
 
-def _checked(
-    request: Request, scorer: Noting, logits: Tensor, features: int
-) -> tuple[Schema, Tensor | None]:
+def _checked(request: Request, logits: Tensor, features: int) -> tuple[Schema, Tensor | None]:
     """The names of the result, and the class shares."""
     if not are_finite(logits):
         raise ValueError("the model gives NaN or infinite scores on this graph")
-    method, schemas, profile, shares = request
-    if scorer.convention.is_multilabel and (method.trains_model or profile or shares is not None):
-        raise ValueError(
-            'independent labels are adapted by "auto" alone, without a profile or class shares; '
-            "set output to logits if a node has one class"
-        )
+    _, schemas, profile, shares = request
     arguments.check_profile(profile, features, logits.shape[1])
     schema = arguments.completed_schema(*schemas, logits.shape[1])
     return schema, None if shares is None else arguments.checked_shares(shares, logits)

@@ -5,9 +5,10 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import torch
 from torch import Tensor, nn
-from torch_geometric.data import Data, HeteroData
+from torch_geometric.data import Batch, Data, HeteroData
 
 from fastgda.graph.checks import AnyGraph, as_data, check_values, scored_store, unread_graph
 from fastgda.graph.graph import Graph
@@ -76,6 +77,8 @@ def opened(
     data, stated = as_data(graph), stated.completed_by(model)
     if not isinstance(model, nn.Module) and hasattr(model, "predict_proba"):
         model = Estimator(model)
+        if stated.output == "multilabel" and model.class_names == ["0", "1"]:  # of each label
+            model.class_names = None
     elif not isinstance(model, nn.Module):
         model, data, stated = _as_scores(model, data, stated)
     if isinstance(data, HeteroData) and stated.node_type is None:
@@ -92,6 +95,8 @@ def opened(
 def with_scores(scores: Tensor, data: Data | HeteroData, node_type: str | None) -> Any:
     """The graph with them in place of its features."""
     store = scored_store(data := copy.copy(data), node_type)
+    if isinstance(data, Batch) and len(scores) == data.num_graphs != data.num_nodes:
+        return Data(x=scores)  # of whole graphs
     has_count = "x" in store or "num_nodes" in store
     if has_count and store.num_nodes != len(scores):
         raise ValueError(f"there are {len(scores):,} rows of scores for {store.num_nodes:,} nodes")
@@ -102,7 +107,11 @@ def with_scores(scores: Tensor, data: Data | HeteroData, node_type: str | None) 
 def checked_scores(given: Any, output: str | None) -> Tensor:
     """An (n, k) matrix, without the rounding of a file."""
     try:
-        scores = given.detach() if isinstance(given, Tensor) else torch.tensor(np.asarray(given))
+        scores = (
+            given.detach()
+            if isinstance(given, Tensor)
+            else torch.tensor(np.array(given, order="C"))
+        )
     except (TypeError, ValueError):
         scores = torch.empty(())
     if scores.dim() not in (1, 2) or not scores.is_floating_point():
@@ -122,8 +131,31 @@ def checked_scores(given: Any, output: str | None) -> Tensor:
     return scores / sums if is_whole and output in (None, "probabilities") else scores
 
 
+def in_node_order(given: Any, data: Data | HeteroData) -> Any:
+    """A data frame or series that has an index of its own must have the nodes' ids or numbers."""
+    index: Any = getattr(given, "index", None)
+    if not hasattr(index, "get_indexer") or np.array_equal(index, np.arange(len(given))):
+        return given
+    stores = data.node_stores if isinstance(data, HeteroData) else [data]
+    for ids in (store.node_ids for store in stores if "node_ids" in store):
+        if (
+            index.is_unique
+            and (
+                rows := index.astype(str).get_indexer(pa.array(ids).cast(pa.string()).to_pylist())
+            ).min()
+            >= 0
+        ):
+            return given.iloc[rows]
+    if any("node_ids" in store for store in stores) or sorted(index) == [*range(len(index))]:
+        raise ValueError(
+            "the index of the scores is not the graph's node_ids; if their rows are in the order "
+            "of the nodes, pass .to_numpy() or reset the index"
+        )
+    return given
+
+
 def _as_scores(given: Any, data: Data | HeteroData, stated: Stated) -> tuple[Scores, Any, Stated]:
-    scores, module = checked_scores(given, stated.output), Scores()
+    scores, module = checked_scores(in_node_order(given, data), stated.output), Scores()
     if hasattr(given, "columns") and scores.shape[1] > 1:
         Schema(class_names=[str(name).removeprefix("p_") for name in given.columns]).attach(module)
     if isinstance(data, HeteroData) and stated.node_type is None:

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fastgda.graph.checks import AnyGraph, as_data, check_values, scored_store, unread_graph
+from fastgda.graph.checks import AnyGraph, as_data, check_values, unread_graph
+from fastgda.io.names import listed
 from fastgda.io.schema import Schema
 from fastgda.methods.base import scored
 from fastgda.models.adapted import Adapted, Affine, Correction, EachLabel, Retrained
@@ -15,7 +16,7 @@ from fastgda.models.foreign import Scores
 from fastgda.models.predictor import Call, Inputs, OutputKind, Predictor, as_logits
 from fastgda.models.scorer import Noting
 from fastgda.models.whole import WholeScorer
-from fastgda.opening import Opened, checked_scores, opened, with_scores
+from fastgda.opening import Opened, checked_scores, in_node_order, opened, with_scores
 from fastgda.placement import divided
 from fastgda.scale import nodes, ranks
 from fastgda.training.loop import Run, choose_device
@@ -62,13 +63,36 @@ def predict_logits(
             return scored(scorer, graph.to(run.device, job.dtype), False).logits, scorer
 
 
-def corrected(model: nn.Module, given: Any, graph: AnyGraph) -> Tensor:
+def corrected(
+    model: nn.Module, given: Any, graph: AnyGraph, output: OutputKind | None = None
+) -> Tensor:
     """The logits of an adapted model, from scores that its base gave elsewhere."""
     is_retrained = any(isinstance(part, Retrained) for part in model.modules())
     if is_retrained or not isinstance(model, Predictor | Adapted | EachLabel):
         raise ValueError("this result is a new model and no correction of scores; use predict")
     convention = model.predictor.convention
-    is_logits = convention.output == "logits" and isinstance(model.predictor.model, Scores)
+    is_logits = output == "logits" or (
+        output is None
+        and convention.output == "logits"
+        and isinstance(model.predictor.model, Scores)
+    )
+    given, classes = in_node_order(given, as_data(graph)), Schema.of(model).class_names
+    if hasattr(given, "columns"):
+        names = [str(name).removeprefix("p_") for name in given.columns]
+        if (
+            classes
+            and len(names) > 1
+            and sorted(names) != sorted(classes)
+            and not all(map(str.isdecimal, names))
+        ):
+            raise ValueError(
+                f"the scores are of {listed(names)}, and the model's classes {listed(classes)}"
+            )
+        given = (
+            given.iloc[:, [*map(names.index, classes)]]
+            if classes and sorted(names) == sorted(classes)
+            else given
+        )
     scores = checked_scores(
         given, "logits" if is_logits else "multilabel" if convention.is_multilabel else None
     )
@@ -78,10 +102,12 @@ def corrected(model: nn.Module, given: Any, graph: AnyGraph) -> Tensor:
     kind, data = convention.node_type, as_data(graph)
     if any(isinstance(part, Correction) for part in model.modules()):  # which reads the features
         data = Schema.of(model).matched(data, kind)
-    elif "batch" not in convention.order or len(scores) == scored_store(data, kind).num_nodes:
+    else:
         data = with_scores(scores, data, kind)
-    if logits.shape[1] != (classes := model.num_classes):
-        raise ValueError(f"the scores have {logits.shape[1]} classes, and the model {classes}")
+    if logits.shape[1] != model.num_classes:
+        raise ValueError(
+            f"the scores have {logits.shape[1]} classes, and the model {model.num_classes}"
+        )
     like = next(part.bias for part in model.modules() if isinstance(part, Affine))
     target = unread_graph(data, kind, any_features=True)
     check_values(target, like.dtype)

@@ -17,7 +17,7 @@ from fastgda.graph.edits import GraphEdits
 from fastgda.graph.graph import Graph
 from fastgda.io import write_scores
 from fastgda.io.atomic import atomic_write, check_page
-from fastgda.models.predictor import Wrapper
+from fastgda.models.predictor import OutputKind, Wrapper
 from fastgda.models.reach import hops_of_model
 from fastgda.prediction import corrected, probabilities_of
 from fastgda.report import Report, Sample, page
@@ -75,16 +75,18 @@ class Result:
         return None if own is None else own + getattr(self.model, "hops", 0)
 
     @torch.no_grad()
-    def correct(self, scores: Any, graph: AnyGraph) -> Tensor:
+    def correct(self, scores: Any, graph: AnyGraph, *, output: OutputKind | None = None) -> Tensor:
         """The (n, C) adapted probabilities for the same model's other `scores`, as of tomorrow."""
         return probabilities_of(
-            corrected(self.model, scores, graph).to(self.probabilities), self.report.is_multilabel
+            corrected(self.model, scores, graph, output).to(self.probabilities),
+            self.report.is_multilabel,
         )
 
     def export(self, path: str | Path, *, overwrite: bool = False) -> list[str]:
         """Write `model` as a `torch.export` (.pt2) or ONNX (.onnx) program that gives logits.
 
-        It takes graphs of any size. Returns the names of its inputs, in their order.
+        It takes graphs of any size. Returns the names of its inputs, in order. Where scores or
+        an estimator were adapted, `x` is the probabilities.
         """
         return export(self.model, self.original, self.probabilities_before, path, overwrite)
 

@@ -6,10 +6,11 @@ import sys
 import pytest
 import torch
 from torch_geometric.data import Data, HeteroData
+from torch_geometric.nn import SAGEConv
 from torch_geometric.utils import k_hop_subgraph, to_undirected
 
 import fastgda
-from tests.examples import MODELS, WIDTH, messy_graph
+from tests.examples import MODELS, WIDTH, messy_graph, two
 from tests.families import FAMILIES, Family
 from tests.oracles.compare import assert_near
 from tests.test_families import trusting  # noqa: F401
@@ -29,7 +30,7 @@ for file in sorted(pathlib.Path(sys.argv[1]).glob("*.case")):
 """
 CASES = {
     "GCN": Family(MODELS["improved"], lambda n=90: messy_graph(n, weighted=True), None),
-    **{name: FAMILIES[name] for name in ("GINE", "to_hetero")},
+    **{name: FAMILIES[name] for name in ("GINE", "HeteroConv")},
 }
 
 
@@ -88,6 +89,11 @@ def ladder(n=200):
 @pytest.mark.parametrize(("name", "hops"), [("MLP", 0), ("GraphSAGE", 2), ("GCN", 3), ("APPNP", 4)])
 def test_the_hops_of_a_model(name, hops):
     assert fastgda.adapt(MODELS[name](), messy_graph(), "bnm").hops == hops
+
+
+def test_a_statistic_of_all_nodes_has_no_hops():
+    model = two(SAGEConv, prepare=lambda x: x / x.abs().max())()
+    assert fastgda.adapt(model, messy_graph()).hops is None
 
 
 @pytest.mark.usefixtures("trusting")

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy import sparse
 from sklearn.ensemble import HistGradientBoostingClassifier
 from torch_geometric.data import Data, HeteroData
 
@@ -49,6 +50,29 @@ def test_the_correction_applies_to_tomorrows_scores(tmp_path):
     assert after > before + 0.1
     with pytest.raises(ValueError, match="2 classes, and the model 3"):
         result.correct(scores[:, 0], tomorrow)
+
+
+def test_a_frame_is_matched_by_its_names(tmp_path):
+    graph = pair()[1]
+    graph.node_ids = [f"n{i}" for i in range(1500)]
+    frame = pd.DataFrame(noisy_scores(graph.y).numpy(), graph.node_ids, list("abc"))
+    result = fastgda.adapt(frame[::-1], graph)
+    assert_near(result.probabilities_before, torch.tensor(frame.to_numpy()))
+    assert_near(result.correct(frame[list("cab")], graph), result.probabilities)
+    with pytest.raises(ValueError, match="index of the scores"):
+        fastgda.adapt(frame.rename(index=str.upper), graph)
+    fastgda.adapt(frame, graph, output="multilabel").save(tmp_path)
+    assert fastgda.load(tmp_path).class_names == list("abc")
+
+
+def test_trees_get_sparse_features_as_they_are():
+    xgboost, graph = pytest.importorskip("xgboost"), pair()[1]
+    x = sparse.csr_matrix(graph.x.relu().numpy())
+    model = xgboost.XGBClassifier(n_estimators=5).fit(x, graph.y.numpy())
+    graph.x = graph.x.relu().to_sparse_csr()
+    result = fastgda.adapt(model, graph)
+    assert_near(result.probabilities_before, torch.tensor(model.predict_proba(x)))
+    assert_near(fastgda.predict(result.model, graph), result.probabilities)
 
 
 def test_one_probability_for_each_node():

@@ -31,10 +31,14 @@ def read_typed(
     scored, graph, found = next(iter(nodes)), HeteroData(), set[str]()
     rows: dict[str, Nodes] = {}
     applied: dict[str, Options] = {}
-    for kind, source in nodes.items():
-        with Table(source, "node", options.encoding) as table:
+    for kind, source in (
+        nodes := {k: v for k, v in nodes.items() if v is not None or k == scored}
+    ).items():
+        with Table(source, kind, options.encoding) as table:
             applied[kind] = _for_table(options, table, kind, kind == scored, found)
-            rows[kind] = read_nodes(table, applied[kind])
+            only_ids = len([*filter(None, table.columns)]) == 1
+            own = replace(applied[kind], feature_names=[]) if only_ids else applied[kind]
+            rows[kind] = read_nodes(table, own)
     ids = {kind: each.ids for kind, each in rows.items()}
 
     links, readings = [], {}

@@ -1,8 +1,9 @@
 """Finding a model's calling convention by trying it on a graph. What is in doubt is refused."""
 
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import redirect_stderr, suppress
 from dataclasses import replace
+from io import StringIO
 from typing import Any, NamedTuple, get_args
 
 import torch
@@ -16,6 +17,7 @@ from fastgda.models.outputs import candidates, kind_of, needs_history, scores_in
 from fastgda.models.predictor import Call, Inputs, OutputKind, Predictor, Wrapper
 from fastgda.models.signature import ONES
 
+_NEVER_MEANT = ("train_mask", "val_mask", "test_mask", "ptr")
 _USE_CALL = "say how to call it with call=, as in call=lambda model, g: model(g.x, g.edge_index)"
 
 
@@ -61,10 +63,16 @@ def fresh_inputs(predictor: Predictor, graph: Graph) -> Inputs:
     return predictor.typed(Inputs(x, edge_index, weight, graph.fields.mapped(Tensor.clone)))
 
 
+def odd_type(graph: Graph, dtype: torch.dtype) -> torch.dtype | None:
+    """That of `x`, if a model that works in `dtype` might need it as it is."""
+    own = graph.x.dtype
+    return own if not own.is_floating_point or own.itemsize > dtype.itemsize else None
+
+
 def examined(
     model: nn.Module, graph: Graph, stated: Stated, rows: set[int], codes: torch.dtype | None
 ) -> Examined:
-    """`model` must give so many `rows`. `codes` is the type of the user's `x`, if integer."""
+    """`model` must give so many `rows`. `codes` is the type of the user's `x`, if it is odd."""
     predictor, out, touched = _first_that_runs(model, graph, stated, codes)
     if not torch.is_grad_enabled() and needs_history(out):
         with torch.enable_grad():
@@ -103,7 +111,11 @@ def with_order(predictor: Predictor, graph: Graph) -> Predictor:
 
 def answers(predictor: Predictor, graph: Graph, **extra: Any) -> Tensor | None:
     """The model's scores, or None if it fails. Any random draws are the same each time."""
-    with suppress(Exception), torch.random.fork_rng([]):
+    with (
+        suppress(Exception),
+        redirect_stderr(StringIO()),
+        torch.random.fork_rng([]),
+    ):  # torch.fx prints
         out = predictor.raw_output(fresh_inputs(predictor, graph), **extra)
         return dict(candidates(out))[tuple(predictor.convention.part)]
     return None
@@ -160,7 +172,7 @@ def _first_that_runs(
 
 def _ways(model: nn.Module, graph: Graph, stated: Stated) -> Iterator[dict[str, Any]]:
     if isinstance(model, Wrapper) or stated.call is not None:
-        yield {"takes": "inputs" if isinstance(model, Wrapper) else "call"}
+        yield {"takes": "inputs" if isinstance(model, Wrapper) else "call", "copies_weights": False}
         return
     signature = Predictor(model).signature
     for takes in signature.takes:
@@ -168,7 +180,9 @@ def _ways(model: nn.Module, graph: Graph, stated: Stated) -> Iterator[dict[str, 
             names = _spare_fields(signature.sources(_names(graph)).values(), graph)
             for keywords in names, [name for name in names if name.startswith("edge_")]:
                 yield {"takes": takes, "keywords": tuple(keywords)}
-        yield {"takes": takes}
+        yield {"takes": takes, "copies_weights": False}
+        if takes == "data" and graph.edge_weight is not None:
+            yield {"takes": takes, "copies_weights": True}
 
 
 def _refuse_open_arguments(predictor: Predictor, graph: Graph, scores: Tensor) -> None:
@@ -176,10 +190,17 @@ def _refuse_open_arguments(predictor: Predictor, graph: Graph, scores: Tensor) -
     if predictor.takes != "tensors":
         return
     signature, names = predictor.signature, _names(graph)
-    given = [*signature.sources(names).values(), *predictor.convention.keywords]
-    spare = [name for name in _spare_fields(given, graph) if "mask" not in name and name != "ptr"]
-    for argument in signature.unfilled(names, required=False):
-        for name in spare:
+    sources = signature.sources(names)
+    spare = _spare_fields([*sources.values(), *predictor.convention.keywords], graph)
+    spare = [name for name in spare if name not in _NEVER_MEANT]
+    arguments = signature.unfilled(names, required=False) + [
+        a for a in sources if sources[a] == ONES
+    ]
+    if "edge_weight" in arguments and "edge_attr" in sources.values():  # PyG's GCN takes it unread
+        bare = replace(graph, fields=graph.fields.only({*names} - {"edge_attr"}))
+        spare += ["edge_attr"] * are_same(answers(predictor, bare), answers(predictor, graph))
+    for argument in arguments:
+        for name in (name for name in spare if _may_be_meant(argument, name, graph)):
             inputs = fresh_inputs(predictor, graph)
             value = inputs.fields.named(*inputs[:2]).get(name, inputs.edge_weight)
             with torch.no_grad():
@@ -193,6 +214,13 @@ def _refuse_open_arguments(predictor: Predictor, graph: Graph, scores: Tensor) -
                         f"the model's argument {argument} may be meant for the graph's {name}; "
                         f"give them one name, or {_USE_CALL}"
                     )
+
+
+def _may_be_meant(argument: str, name: str, graph: Graph) -> bool:
+    """PyG's usual arguments say what they are for."""
+    if argument in ("edge_weight", "edge_attr") and name in graph.fields.of_edges:
+        return graph.fields.of_edges[name].is_floating_point() and "time" not in name
+    return argument not in ("batch", "batch_size", "num_nodes", "size")
 
 
 def _names(graph: Graph) -> list[str]:
@@ -231,6 +259,7 @@ def _explained(predictor: Predictor, graph: Graph, error: Exception) -> str:
         if is_plain and expected not in (None, width)
         else ""
     )
+    hint += "; the labels y never reach a model" * (predictor.takes == "data" and "None" in cause)
     call = ", ".join(sources.values()) if predictor.takes == "tensors" else "graph"
     return f"model({call}) failed on nodes with {width} features ({cause}){hint}; {_USE_CALL}"
 

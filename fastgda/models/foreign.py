@@ -38,17 +38,28 @@ class Estimator(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if self.estimator is None:
             raise ValueError("no estimator is saved; pass it to load, or use result.correct")
-        features = x.detach().cpu().numpy()
-        if self.feature_names is not None:
+        x, device = x.detach().cpu(), x.device
+        if x.layout != torch.strided:  # to XGBoost, what is absent is missing and not 0
+            from scipy import sparse
+
+            entries = x.to_sparse_coo().coalesce()
+            features = sparse.csr_matrix(
+                (entries.values().numpy(), entries.indices().numpy()), x.shape
+            )
+        elif self.feature_names is None:
+            features = x.numpy()
+        else:
             import pandas as pd
 
-            features = pd.DataFrame(features, columns=self.estimator.feature_names_in_)
+            features = pd.DataFrame(x.numpy(), columns=self.estimator.feature_names_in_)
         scores = self.estimator.predict_proba(features)
         if isinstance(scores, list):  # scikit-learn's form for several labels
-            return torch.stack([torch.as_tensor(each[:, -1]) for each in scores], 1).to(x)
+            return torch.stack([torch.as_tensor(each[:, -1]) for each in scores], 1).to(
+                device, torch.float32
+            )
         if scores.shape[1:] == (1,):
             raise ValueError("the estimator has one class, so there is nothing to tell apart")
-        return torch.as_tensor(scores).to(x)
+        return torch.as_tensor(scores).to(device, torch.float32)
 
 
 def _names(values: Any) -> list[str] | None:

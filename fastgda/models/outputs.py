@@ -8,8 +8,9 @@ from torch import Tensor
 
 from fastgda.models.predictor import OutputKind
 
-_SCORE_KEYS = ("logits", "logit", "log_probs", "probs", "probabilities", "scores", "out", "output")
+_SCORE_KEYS = ("logits", "logit", "log_probs", "probs", "probabilities")
 _KEEPS_VALUES = ("Squeeze", "View", "Reshape", "Select", "Slice", "Clamp", "Clone", "ToCopy")
+_LEAST_EMBEDDING = 8  # a narrower input of a head with one output may itself be the scores
 _ROUNDING = 1e-3  # in a sum of probabilities
 
 Part = tuple[int | str, ...]
@@ -112,6 +113,7 @@ def _last(found: dict[Part, Tensor]) -> dict[Part, Tensor]:
                 return True
         later = steps[other] - steps[part]
         is_input = own.grad_fn in steps[other] and own[0].numel() > theirs[0].numel()
+        is_input &= theirs[0].numel() > 1 or own[0].numel() >= _LEAST_EMBEDDING
         return is_input and any("AccumulateGrad" in step.name() for step in later)
 
     return {

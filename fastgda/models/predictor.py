@@ -12,6 +12,7 @@ from fastgda.graph.checks import unread_graph
 from fastgda.graph.features import LazyMatrix
 from fastgda.graph.fields import Fields
 from fastgda.graph.typed import TypedFields
+from fastgda.models.foreign import Estimator
 from fastgda.models.signature import ONES, Signature
 
 OutputKind = Literal["logits", "probabilities", "multilabel"]
@@ -35,7 +36,8 @@ class Convention:
             modules). None is the likelier of the first two.
         order: The fields that it is given, in the order of its arguments.
         keywords: Those that go to its `**kwargs`.
-        codes: The integer type that `x` must have, if any.
+        codes: The type that `x` must have, if not the model's own: an integer one, or float64.
+        copies_weights: Whether a graph without `edge_attr` gets its weights under that name too.
         part: The key or place of the scores in a dictionary or tuple.
         output: As the user stated it.
     """
@@ -45,6 +47,7 @@ class Convention:
     order: Sequence[str] = PLAIN_ORDER
     keywords: Sequence[str] = ()
     codes: str | None = None
+    copies_weights: bool = True
     part: Sequence[int | str] = ()
     is_multilabel: bool = False
     output: OutputKind | None = None
@@ -134,11 +137,15 @@ class Predictor(Wrapper):
 
     def typed(self, inputs: Inputs) -> Inputs:
         x, edge_index, weight, fields = inputs
-        if self.convention.codes is None or x.is_floating_point():
-            return Inputs(*standard_inputs(self, x, edge_index, weight), fields)
-        return Inputs(
-            x.to_dense(), *standard_inputs(self, x[:0].float(), edge_index, weight)[1:], fields
+        codes = self.convention.codes
+        if self.takes != "inputs" and not isinstance(self.model, Estimator):  # they see to x
+            if str(x.dtype) != f"torch.{codes}":
+                return Inputs(*standard_inputs(self, x, edge_index, weight), fields)
+            x = x.to_dense()
+        _, edge_index, weight = standard_inputs(
+            self, torch.empty(0, device=x.device), edge_index, weight
         )
+        return Inputs(x, edge_index, weight, fields)
 
     def logits(self, inputs: Inputs) -> Tensor:
         out = self.raw_output(inputs)
@@ -150,15 +157,18 @@ class Predictor(Wrapper):
         """What the model returns. `extra` are further arguments, by name."""
         x, edge_index, weight, fields = inputs
         if codes := self.convention.codes:
-            x = (x.round() if x.is_floating_point() else x).to(getattr(torch, codes))
+            x = (x.round() if x.is_floating_point() and "int" in codes else x).to(
+                getattr(torch, codes)
+            )
         if self.takes == "inputs":
             return self.model(x, edge_index, weight, fields=fields)
         if self.takes != "tensors":
             data = fields.data(x, edge_index, weight)
-            if weight is not None and "edge_attr" not in data:  # models keep weights under either
+            if weight is not None and "edge_attr" not in data and self.convention.copies_weights:
                 data.edge_attr = weight
             return self.model(data) if self.takes == "data" else self._called(data)
         named = fields.named(x, edge_index) | ({} if weight is None else {"edge_weight": weight})
+        named = {"num_nodes": x.shape[0], "training": False} | named
         sources = self.signature.sources(named)
         if ONES in sources.values():
             named[ONES] = torch.ones_like(edge_index[0], dtype=x.dtype)

@@ -10,11 +10,12 @@ from torch import Tensor, nn
 from torch_geometric.nn import MessagePassing
 
 from fastgda.graph.graph import Graph, fields_on
-from fastgda.models.convention import answers, are_same, fresh_inputs
+from fastgda.models.convention import Unscored, answers, are_same, fresh_inputs
 from fastgda.models.outputs import history
-from fastgda.models.predictor import Predictor
+from fastgda.models.predictor import Predictor, Wrapper
 
 _NODES, _EDGES = 48, 200
+_EXACT_CODES = 2**24
 
 
 class Tap(NamedTuple):
@@ -86,6 +87,25 @@ def fields_read(predictor: Predictor, tiny: Graph, touched: set[str]) -> list[st
             if are_same(answers(predictor, replace(tiny, fields=rest)), expected):
                 names.remove(name)
     return names
+
+
+@torch.no_grad()
+def refuse_rounding(predictor: Predictor, graph: Graph, tiny: Graph) -> None:
+    """Methods work on `x` in the model's type, which must not lose what the model reads."""
+    own = predictor.model.predictor if isinstance(predictor.model, Wrapper) else predictor
+    has_codes = "int" in (own.convention.codes or "")
+    is_lost = has_codes and bool(graph.x.to_dense().abs().max() > _EXACT_CODES)
+    if not is_lost and graph.x.is_floating_point():
+        exact = Predictor(
+            predictor.model, predictor.call, **predictor.config | {"codes": "float64"}
+        )
+        found = answers(exact, replace(tiny, x=tiny_graph(graph, tiny.device, graph.x.dtype).x))
+        rounded = None if found is None else answers(predictor, tiny)
+        is_lost = (
+            found is not None and rounded is not None and not agree(rounded, found.to(rounded))
+        )
+    if is_lost:
+        raise Unscored("the model reads more digits of x than its own type holds")
 
 
 def of_type(value: Any, node_type: str | None) -> Any:

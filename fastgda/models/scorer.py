@@ -17,7 +17,7 @@ from fastgda.graph.graph import Graph
 from fastgda.graph.hops import Hop
 from fastgda.graph.matrix import is_mostly_zeros
 from fastgda.graph.typed import TypedFields
-from fastgda.models.convention import Stated, Unscored, examined, fresh_inputs, with_order
+from fastgda.models.convention import Stated, Unscored, examined, fresh_inputs, odd_type, with_order
 from fastgda.models.copying import copied, private_copy, working_type
 from fastgda.models.layers import FAST, Binding, Edges, accelerate, layer_paths
 from fastgda.models.passes import in_passes
@@ -28,13 +28,13 @@ from fastgda.models.probe import (
     find_embedding,
     first_input,
     of_type,
+    refuse_rounding,
     tiny_graph,
 )
 from fastgda.models.signature import ONES
 from fastgda.scale import batches, nodes, ranks
 
 _OUTLIER = 1000
-_EXACT_CODES = 2**24
 
 _log = logging.getLogger("fastgda")
 
@@ -207,7 +207,7 @@ class Scorer(Noting):
     def _examine(
         self, model: nn.Module, graph: Graph, device: torch.device, stated: Stated
     ) -> None:
-        dtype, codes = working_type(model), None if graph.x.is_floating_point() else graph.x.dtype
+        codes = odd_type(graph, dtype := working_type(model))
         model, tiny = private_copy(model, device, dtype), tiny_graph(graph, device, dtype)
         try:
             found = examined(model, tiny, stated, {tiny.num_nodes}, codes)
@@ -217,8 +217,8 @@ class Scorer(Noting):
             graph = replace(graph, fields=replace(graph.fields, keeps_others=True))
             tiny = tiny_graph(graph, device, dtype)
             found = examined(model, tiny, stated, {tiny.num_nodes}, codes)
-        if found.predictor.convention.codes and graph.x.to_dense().abs().max() > _EXACT_CODES:
-            raise Unscored("the codes in x are too large for real numbers to hold")
+        if codes is not None:
+            refuse_rounding(found.predictor, graph, tiny)
         with torch.no_grad():
             names = fields_read(found.predictor, tiny, found.touched)
         self.tiny = replace(tiny, fields=tiny.fields.only(names))

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from fastgda.graph.graph import Graph
-from fastgda.models.convention import Stated, examined, with_order
+from fastgda.models.convention import Stated, examined, odd_type, with_order
 from fastgda.models.copying import private_copy, working_type
 from fastgda.models.predictor import as_logits
 from fastgda.models.scorer import Noting
@@ -27,7 +27,7 @@ class WholeScorer(Noting):
     ) -> None:
         super().__init__()
         dtype, batch = working_type(model), graph.fields.of_nodes.get("batch")
-        codes = None if graph.x.is_floating_point() else graph.x.dtype
+        codes = odd_type(graph, dtype)
         # Codes, and what an estimator is given, stay as they are.
         x, graph = graph.x.detach().to(device), graph.to(device, dtype)
         graph = replace(graph, x=x) if codes or not [*model.parameters()] else graph

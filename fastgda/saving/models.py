@@ -126,6 +126,8 @@ def _check_sizes(description: dict[str, Any], saved: Saved, schema: Schema) -> N
             (config["num_features"] + config["num_classes"]) * config["num_classes"] <= total,
             "the model's size",
         )
+    if description["kind"] == "each_label":  # each head has two classes
+        schema = schema._replace(class_names=None)
     for part in description.get("parts", ()):
         _check_sizes(part, saved, schema)
 

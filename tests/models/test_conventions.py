@@ -95,6 +95,35 @@ def test_an_argument_in_doubt_is_refused_until_the_call_is_stated(tmp_path):
         fastgda.predict(fastgda.load_model(tmp_path / "run", make()), graph)
 
 
+@pytest.mark.parametrize("field", ["amount", "edge_attr"])
+def test_weights_under_another_name_are_not_passed_over(field):
+    needy = module(lambda self, x, edge_index, w: self.head(self.conv(x, edge_index, w)))
+    graph = messy_graph(weighted=True)
+    graph[field] = graph.pop("edge_weight")
+    for model in [MODELS["GCN"](), needy][: 2 if field == "amount" else 1]:
+        with pytest.raises(ValueError, match=f"may be meant for the graph's {field}"):
+            fastgda.predict(model, graph)
+
+
+def test_fields_that_cannot_be_meant_do_not_stop_a_job():
+    model, graph = MODELS["GCN"]().eval(), rich_graph()
+    graph.edge_time = torch.rand(graph.num_edges)
+    assert_own(model, graph, model(graph.x, graph.edge_index))
+
+
+def test_a_graph_gets_no_field_that_it_lacked():
+    model = module(lambda self, g: self.head(self.conv(g.x, g.edge_index, g.edge_attr)))
+    assert_own(model, graph := messy_graph(weighted=True), model(graph))
+
+
+def test_doubles_that_the_model_narrows_itself():
+    model = module(lambda self, x, ei: self.head(self.conv((x - 1.7e9).float(), ei)))
+    graph = messy_graph()
+    graph.x = graph.x.double() + 1.7e9
+    result = assert_own(model, graph, model(graph.x, graph.edge_index))
+    assert_near(fastgda.predict(result.model, graph), result.probabilities)
+
+
 def test_a_missing_field_is_named():
     with pytest.raises(ValueError, match="no field called 'edge_type'"):
         fastgda.adapt(FAMILIES["RGCN"].make(), messy_graph())
@@ -115,9 +144,11 @@ def test_the_scores_are_found_in_tuples_and_dictionaries(pack):
     assert_own(model, graph, model.head(model.conv(graph.x, graph.edge_index).relu()))
 
 
-def test_two_heads_are_refused():
-    layers = {"a": nn.Linear(WIDTH, 3), "b": nn.Linear(WIDTH, 5)}
-    model = module(lambda self, x: (self.a(x), self.b(x)), **layers)
+@pytest.mark.parametrize(
+    "forward", [lambda self, x: (self.a(x), self.b(x)), lambda self, x: (z := self.a(x), self.c(z))]
+)
+def test_two_heads_are_refused(forward):
+    model = module(forward, a=nn.Linear(WIDTH, 3), b=nn.Linear(WIDTH, 5), c=nn.Linear(3, 1))
     with pytest.raises(ValueError, match=r"several tensors.*\[0\], \[1\].*call="):
         fastgda.adapt(model, messy_graph())
 
@@ -157,7 +188,8 @@ def test_a_model_with_a_row_for_each_node_is_run_whole():
 def test_codes_too_large_for_real_numbers():
     model = module(lambda self, x: self.codes(x % 7), codes=nn.EmbeddingBag(7, CLASSES))
     graph = Data(torch.randint(2**40, (90, 2)))
-    assert_own(model, graph, model(graph.x))
+    result = assert_own(model, graph, model(graph.x))
+    assert_near(fastgda.predict(result.model, graph), result.probabilities)
 
 
 def test_graphcta_removes_edges_with_their_features_and_adds_none():
