@@ -22,6 +22,8 @@ from benchmarks.runs import MODELS
 
 PLAIN = ("sage", "gcn")
 HARM = 2  # points of accuracy
+COLUMNS = ["Accuracy", "Harmed", "Worst", "Worst, no shift", "Macro-F1", "AP", "Worst AP"]
+COLUMNS += ["Calibration error"]
 # The method, the models, and whether they get a profile.
 ROWS = {
     "auto": ("auto", PLAIN, False),
@@ -49,11 +51,12 @@ class GraphSAGE(nn.Module):
         return x
 
 
-def train(kind, source, held_out):
+def train(kind, source, held_out, classes=None):
     """A user's own model, after 100 epochs. Of two classes, the GCN's loss weighs both alike."""
-    model, fitted = _untrained(kind, source), (source.y >= 0) & ~held_out
+    model, fitted = _untrained(kind, source, classes), (source.y >= 0) & ~held_out
     labels = source.y[fitted]
-    balance = labels.bincount().reciprocal() if kind == "gcn" and source.y.max() == 1 else None
+    is_balanced = kind == "gcn" and (classes or source.y.max() + 1) == 2
+    balance = labels.bincount(minlength=2).clamp(min=1).reciprocal() if is_balanced else None
     x = source.x.to_sparse_csr() if source.x.count_nonzero() < source.x.numel() / 20 else source.x
     adam = torch.optim.Adam(model.parameters(), lr=0.01, weight_decay=5e-4)
     for _ in range(100):
@@ -71,6 +74,18 @@ def cached_model(name, kind, source, held_out):
         folder.parent.mkdir(parents=True, exist_ok=True)
         fastgda.save_model(train(kind, source, held_out), folder)
     return fastgda.load_model(folder, _untrained(kind, source))
+
+
+def some_labels(y, count):
+    """That many at random, or half of them."""
+    known = (y >= 0).nonzero()[:, 0]
+    known = known[torch.randperm(len(known), generator=torch.Generator().manual_seed(2))]
+    return given_at(y, known[: min(count, len(known) // 2)])
+
+
+def given_at(y, rows):
+    """The labels of those rows alone, and those of all the others."""
+    return torch.full_like(y, -1).index_put((rows,), y[rows]), y.index_fill(0, rows, -1)
 
 
 def scores(probabilities, labels):
@@ -120,9 +135,9 @@ def show(label, before, after):
     )
 
 
-def _untrained(kind, source):
+def _untrained(kind, source, classes=None):
     torch.manual_seed(0)
-    features, classes = source.num_features, int(source.y.max()) + 1
+    features, classes = source.num_features, classes or int(source.y.max()) + 1
     if kind == "sage":
         return GraphSAGE(features, classes)
     return GCN(features, 32, num_layers=2, out_channels=classes, dropout=0.5)
@@ -134,8 +149,7 @@ if __name__ == "__main__":
     parser.add_argument("--only", default="", help="the tasks with this text in their name")
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
-    columns = "Accuracy", "Harmed", "Worst", "Worst, no shift", "Macro-F1", "AP", "Worst AP"
-    header("Run", *columns, "Calibration error")
+    header("Run", *COLUMNS)
     for row in arguments.rows or ROWS:
         tables = run(row, [name for name in field_tasks.TASKS if arguments.only in name])
         show(row, *tables)

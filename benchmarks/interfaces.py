@@ -28,7 +28,7 @@ def plain(nodes):
 
 def fitted(model, inputs, y):
     adam = torch.optim.Adam(model.parameters(), 0.02)
-    for _ in range(20):
+    for _ in range(60):
         torch.nn.functional.cross_entropy(model(*inputs), y).backward()
         adam.step()
         adam.zero_grad()
@@ -36,9 +36,10 @@ def fitted(model, inputs, y):
 
 
 def typed_graph(graph):
-    """Half the nodes are devices, each of one class. One hub is joined to a tenth of all."""
+    """Half the nodes are devices, each mostly of one class. One hub is joined to a tenth of all."""
     typed, count = HeteroData(), graph.num_nodes
-    own = torch.randint(count // 3, (3, count)) * 3 + graph.y
+    classes = graph.y.where(torch.rand(3, count) < 0.7, torch.randint(3, (3, count)))
+    own = torch.randint(count // 3, (3, count)) * 3 + classes
     uses = torch.stack([torch.arange(count).repeat(3), own.flatten()])
     hub = torch.stack([torch.arange(count // 5), torch.zeros(count // 5, dtype=torch.long)])
     typed["account"].update({"x": graph.x, "y": graph.y})
@@ -99,7 +100,7 @@ def measure(name, nodes):
         started = time.perf_counter()
         result = call()
         seconds.append(time.perf_counter() - started)
-    assert result.report.predictions_changed or name == "A batch of graphs"
+    assert result.report.decisions[0].chosen, result.report.decisions[0].reason
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     return f"{seconds[0]:.2f} s, {min(seconds[1:]):.2f} s, {peak:.1f} GiB"
 

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from fastgda import io as io
     from fastgda import ops as ops
     from fastgda.adaptation import adapt as adapt
+    from fastgda.assessing import assess as assess
+    from fastgda.assessment import Assessment as Assessment
     from fastgda.evaluation import evaluate as evaluate
     from fastgda.methods.auto import Auto as Auto
     from fastgda.methods.baselines import BNM as BNM
@@ -37,6 +39,8 @@ _MODULES = ("datasets", "io", "ops")
 _HOMES = {
     "adapt": "adaptation",
     "predict": "prediction",
+    "assess": "assessing",
+    "Assessment": "assessment",
     "pretrain": "pretraining",
     "profile": "profiling",
     "Profile": "models.profile",

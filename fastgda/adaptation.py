@@ -7,26 +7,26 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
 from fastgda import arguments
-from fastgda.fitting import Fitted, Request, fit_nodes, fit_scores
+from fastgda.assessment.assessment import positive_class_of
+from fastgda.fitting import Request, fit_labels, fit_nodes, fit_scores
 from fastgda.graph.checks import AnyGraph, check_values, checked_labels
-from fastgda.graph.graph import Graph, fields_on
+from fastgda.graph.graph import fields_on
 from fastgda.io.reading import Tally
 from fastgda.io.schema import Schema, node_ids_of
+from fastgda.labels.drawing import known_labels
 from fastgda.methods.base import Method, Source
 from fastgda.methods.signals import are_finite
 from fastgda.models.adapted import base_of
 from fastgda.models.convention import Stated
 from fastgda.models.predictor import Call, OutputKind
 from fastgda.models.profile import Profile
-from fastgda.models.scorer import Noting
 from fastgda.models.whole import WholeScorer
-from fastgda.opening import Opened, opened
+from fastgda.opening import opened
 from fastgda.placement import among_ranks, divided, note_alone
 from fastgda.prediction import probabilities_of
 from fastgda.report.record import record
@@ -43,6 +43,10 @@ def adapt(
     method: str | Method = "auto",
     *,
     profile: Profile | None = None,
+    labels: Any = None,
+    random_labels: bool | None = None,
+    threshold: float | None = None,
+    positive_class: str | int | None = None,
     source: AnyGraph | None = None,
     call: Call | None = None,
     output: OutputKind | None = None,
@@ -72,6 +76,11 @@ def adapt(
             the model. If both have `feature_names`, the columns of `x` are matched by name.
         method: A method's name, or its settings object, such as `GraphCTA(rounds=40)`.
         profile: From `fastgda.profile`; by default the model's own, if it carries one.
+        labels: (n,) class numbers of some nodes of this graph, negative where unknown.
+        random_labels: Whether they are a random sample. By default they count as one unless they
+            show otherwise, or came from `result.to_label`.
+        threshold: The probability of `positive_class` at which you act, for the report.
+        positive_class: Its name or number. By default the rarest.
         source: The labelled training graph, for a method that needs it.
         call: `call(model, graph)` gives the scores. By default, the model's arguments are matched
             with the graph's fields by name.
@@ -101,10 +110,13 @@ def adapt(
     with Run(seed).isolated():
         job = opened(model, graph, Stated(call, output, node_type), source)
     job = job._replace(model=base_of(job.model))
+    arguments.check_threshold(threshold)
     request = Request(method, (job.schema, Schema.of(job.store)), profile, shares)
     run = Run(seed, choose_device(device, *job.model.parameters(), job.graph.x), progress, callback)
+    node_ids = node_ids_of(job.store, job.graph.num_nodes)
+    if labels is not None and "batch" not in job.graph.fields.of_nodes:
+        known_labels(labels, job.graph.num_nodes, len(job.schema.class_names or ()) or None)
     with run.isolated(), ExitStack() as contexts:
-        node_ids = node_ids_of(job.store, job.graph.num_nodes)
         graphs = [job.graph]
         graphs += [] if source is None else [arguments.source_graph(source, job.schema, job.graph)]
         settings = [method, embedding, shares, profile, job.stated.output, fast]
@@ -112,81 +124,77 @@ def adapt(
         for each in graphs[1:]:
             check_values(each, job.dtype)
         scorer = job.scorer(run.device, trains=method.trains_model, embedding=embedding, fast=fast)
-        arguments.check_applies(method, scorer, profile is not None or shares is not None)
+        arguments.check_applies(
+            method, scorer, any(each is not None for each in (profile, shares, labels))
+        )
         if alone:
             note_alone(scorer, alone)
         if isinstance(scorer, WholeScorer):
             scorer.refuse_batches(batch_size)
             contexts.enter_context(ranks.joined(None))
-            return _result(
-                job,
-                node_ids,
-                scorer,
-                fit_scores(request, scorer, run),
-                scorer.graph,
-                method,
-                run,
-                started,
+            fitted, own = fit_scores(request, scorer, run), scorer.graph
+        else:
+            target, *others = graphs = [*map(scorer.reading, graphs)]
+            labelled = (
+                None if source is None else Source(others[0], checked_labels(source, others[0]))
             )
+            has_folder = ranks.is_first_with(str(getattr(checkpoint, "folder", checkpoint)))
+            contexts.enter_context(divided(_job(method), scorer, graphs, memory_limit, batch_size))
+            if ranks.count() == 1 and not has_folder:  # ranks that repeat a job cannot all save it
+                checkpoint = None
+            own, own_source = target.share(), labelled and labelled.share()
+            data = [own, *(own_source or ())]
+            contexts.enter_context(
+                run.resumable(checkpoint, model=[job.model], data=data, settings=settings)
+            )
+            own = own.to(run.device, job.dtype)
+            sources = labelled and own_source and (labelled, own_source.to(run.device, job.dtype))
+            fitted = fit_nodes(request, scorer, run, target, own, sources)
+            # A divided graph stays where the user has it.
+            own = replace(target, is_thin=own.is_thin) if batches.is_divided() else own
 
-        target, *others = graphs = [*map(scorer.reading, graphs)]
-        labelled = None if source is None else Source(others[0], checked_labels(source, others[0]))
-        has_folder = ranks.is_first_with(str(getattr(checkpoint, "folder", checkpoint)))
-        contexts.enter_context(divided(_job(method), scorer, graphs, memory_limit, batch_size))
-        if ranks.count() == 1 and not has_folder:  # ranks that repeat a job cannot all save it
-            checkpoint = None
-        own, own_source = target.share(), labelled and labelled.share()
-        data = [own, *(own_source or ())]
-        contexts.enter_context(
-            run.resumable(checkpoint, model=[job.model], data=data, settings=settings)
-        )
-        own = own.to(run.device, job.dtype)
-        sources = labelled and own_source and (labelled, own_source.to(run.device, job.dtype))
-        fitted = fit_nodes(request, scorer, run, target, own, sources)
-        # A divided graph stays where the user has it.
-        return _result(
-            job,
-            node_ids,
-            scorer,
-            fitted,
-            target if batches.is_divided() else own,
+        if not are_finite(fitted.after):
+            raise ValueError(f"{method.name} ended with NaN or infinite scores on this graph")
+        pair = [probabilities_of(logits, scorer.convention.is_multilabel) for logits in fitted[:2]]
+        outcome = replace(fitted.outcome, edits=fitted.outcome.edits.to(own.device))
+        before, after, given = pair[0], pair[1], None
+        if labels is not None:
+            outcome, after, given = fit_labels(
+                request, outcome, own, before, after, labels, random_labels
+            )
+        fitted.schema.attach(outcome.model)
+        names = fitted.schema.class_names or [*map(str, range(after.shape[1]))]
+        # A copy, without the sparse patterns cached on it, and with the edges' data even if unread.
+        kept = job.graph.fields.only([*own.fields.tensor_names(), "edge_attr", "edge_type"])
+        original = replace(own, fields=fields_on(kept, own.device, job.dtype))
+        report = record(
             method,
+            original,
+            before,
+            after,
+            outcome,
+            scorer,
             run,
+            fitted.schema,
+            Tally.of(job.store),
             started,
         )
-
-
-def _result(
-    job: Opened,
-    node_ids: pa.Array,
-    scorer: Noting,
-    fitted: Fitted,
-    graph: Graph,
-    method: Method,
-    run: Run,
-    started: float,
-) -> Result:
-    if not are_finite(fitted.after):
-        raise ValueError(f"{method.name} ended with NaN or infinite scores on this graph")
-    fitted.schema.attach(fitted.outcome.model)
-    is_multilabel = scorer.convention.is_multilabel
-    before, after = (probabilities_of(logits, is_multilabel) for logits in fitted[:2])
-    # A copy, without the sparse patterns cached on it, and with the edges' data even if unread.
-    kept = job.graph.fields.only([*graph.fields.tensor_names(), "edge_attr", "edge_type"])
-    original = replace(graph, fields=fields_on(kept, graph.device, job.dtype))
-    outcome = replace(fitted.outcome, edits=fitted.outcome.edits.to(original.device))
-    about = fitted.schema, Tally.of(job.store), started
-    return Result(
-        model=outcome.model,
-        probabilities=after,
-        probabilities_before=before,
-        node_ids=node_ids if len(after) == graph.num_nodes else node_ids_of(None, len(after)),
-        feature_names=fitted.schema.feature_names,
-        report=record(method, original, before, after, outcome, scorer, run, *about),
-        edits=outcome.edits,
-        original=original,
-        sample=fitted.sample,
-    )
+        positive = positive_class_of(positive_class, names, profile, before)
+        is_sure = positive_class is not None or profile is not None
+        return Result(
+            model=outcome.model,
+            probabilities=after,
+            probabilities_before=before,
+            node_ids=node_ids if len(after) == own.num_nodes else node_ids_of(None, len(after)),
+            feature_names=fitted.schema.feature_names,
+            report=replace(
+                report, threshold=threshold, positive_class=names[positive] if is_sure else None
+            ),
+            edits=outcome.edits,
+            original=original,
+            sample=fitted.sample,
+            labels=given,
+        )
 
 
 def _job(method: Method) -> Job:

@@ -66,10 +66,20 @@ def completed_schema(schema: Schema, graph: Schema, classes: int) -> Schema:
     return schema.completed_by(graph)
 
 
-def resolved_profile(given: Profile | None, model: object, method: Method) -> Profile | None:
-    """The one given, or else the model's own, for a method that can use one."""
+def checked_profile(given: Profile | None) -> Profile | None:
     if given is not None and not isinstance(given, Profile):
         raise TypeError(f"profile must be what fastgda.profile gives, not a {type(given).__name__}")
+    return given
+
+
+def check_threshold(threshold: float | None) -> None:
+    if threshold is not None and not 0 <= threshold <= 1:
+        raise ValueError(f"threshold must be a probability, from 0 to 1, not {threshold!r}")
+
+
+def resolved_profile(given: Profile | None, model: object, method: Method) -> Profile | None:
+    """The one given, or else the model's own, for a method that can use one."""
+    given = checked_profile(given)
     if given is not None and not method.is_judged:
         raise ValueError(f"{method.name} runs without the judge here, so it cannot use a profile")
     return (given or Profile.of(model)) if method.is_judged else None

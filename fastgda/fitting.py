@@ -1,24 +1,31 @@
 """Running a method on a job: on its usual nodes, or on the scores of a model that is only run."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from fastgda import arguments
 from fastgda.graph.graph import Graph
+from fastgda.graph.matrix import is_mostly_zeros
 from fastgda.graph.odd_nodes import dormant_nodes
+from fastgda.graph.relations import Relations
 from fastgda.io.schema import Schema
+from fastgda.labels.drawing import Labels, examined
+from fastgda.labels.informing import inform
 from fastgda.methods.base import Method, Outcome, Problem, Source, scored
-from fastgda.methods.labels import adapt_each_label
+from fastgda.methods.each_label import adapt_each_label
 from fastgda.methods.signals import are_finite
 from fastgda.methods.usual import logits_of_all, shares_of_usual, usual_source, without_odd_nodes
+from fastgda.models.adapted import Adapted
+from fastgda.models.foreign import Scores
+from fastgda.models.predictor import Wrapper
 from fastgda.models.profile import Profile
 from fastgda.models.scorer import Output, Scorer
 from fastgda.models.whole import WholeScorer
 from fastgda.report import Sample
-from fastgda.scale import nodes
+from fastgda.scale import batches, nodes, ranks
 from fastgda.training.loop import Run
 
 
@@ -88,6 +95,57 @@ def fit_scores(request: Request, scorer: WholeScorer, run: Run) -> Fitted:
     pair = before, outcome.after.logits
     sample = Sample.of(chosen, *(logits[chosen].softmax(1) for logits in pair))
     return Fitted(*pair, outcome, sample, schema)
+
+
+def fit_labels(
+    request: Request,
+    outcome: Outcome,
+    graph: Graph,
+    before: Tensor,
+    after: Tensor,
+    labels: Any,
+    are_random: bool | None,
+) -> tuple[Outcome, Tensor, Labels | None]:
+    """What the labels make of the label-free `outcome`. Every rank does it all, on the whole `graph`."""
+    with ranks.joined(None), batches.undivided():
+        device, edits, model = graph.x.device, outcome.edits, outcome.model
+        pair, relations = (
+            (before.to(device), after.to(device)),
+            Relations.of(graph, len(after), device),
+        )
+        given = examined(labels, pair[0], relations, request.profile, are_random)
+        if given is None:
+            return outcome, after, None
+        if not isinstance(model, Wrapper):
+            raise ValueError("labels cannot be used when an image backbone is fine-tuned")
+        is_by_node, is_edited = (
+            len(after) == graph.num_nodes,
+            edits.changes_edges or edits.factor is not None,
+        )
+        if is_edited:
+            graph = edits.apply(graph)
+            graph, relations = (
+                replace(graph, is_thin=is_mostly_zeros(graph.x)),
+                Relations.of(graph, len(after), device),
+            )
+        elif not is_by_node:
+            graph = Graph(pair[0][:, :0], graph.edge_index[:, :0], is_thin=False)
+        found = inform(
+            model,
+            pair,
+            graph if graph.x.is_floating_point() else replace(graph, x=graph.x.float()),
+            relations,
+            given,
+            reads_own=isinstance(model, Adapted) and not is_edited,
+            reads_features=not isinstance(model.predictor.model, Scores),
+            class_shares=request.class_shares,
+        )
+    if request.profile is not None:
+        request.profile.attach(found.model)
+    outcome = replace(
+        outcome, model=found.model.to(after.device), decisions=(*outcome.decisions, found.decision)
+    )
+    return outcome, found.probabilities.to(after.device), found.labels.to(after.device)
 
 
 def _checked(request: Request, logits: Tensor, features: int) -> tuple[Schema, Tensor | None]:

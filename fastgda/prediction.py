@@ -7,18 +7,20 @@ import torch
 from torch import Tensor, nn
 
 from fastgda.graph.checks import AnyGraph, as_data, check_values, unread_graph
+from fastgda.graph.graph import Graph
 from fastgda.io.names import listed
 from fastgda.io.schema import Schema
 from fastgda.methods.base import scored
 from fastgda.models.adapted import Adapted, Affine, Correction, EachLabel, Retrained
 from fastgda.models.convention import Stated
 from fastgda.models.foreign import Scores
+from fastgda.models.informed import Informed
 from fastgda.models.predictor import Call, Inputs, OutputKind, Predictor, as_logits
 from fastgda.models.scorer import Noting
 from fastgda.models.whole import WholeScorer
 from fastgda.opening import Opened, checked_scores, in_node_order, opened, with_scores
 from fastgda.placement import divided
-from fastgda.scale import nodes, ranks
+from fastgda.scale import batches, nodes, ranks
 from fastgda.training.loop import Run, choose_device
 from fastgda.training.plan import Job
 from fastgda_kernels.dense import softmax
@@ -41,7 +43,7 @@ def predict(
     The options are those of `adapt`. It runs in this process alone, even under `torchrun`.
     """
     job = opened(model, graph, Stated(call, output, node_type))
-    logits, scorer = predict_logits(job, device, memory_limit, batch_size, fast)
+    logits, scorer, _ = predict_logits(job, device, memory_limit, batch_size, fast)
     return probabilities_of(logits, scorer.convention.is_multilabel)
 
 
@@ -51,16 +53,19 @@ def predict_logits(
     memory_limit: float | None = None,
     batch_size: int | None = None,
     fast: bool = True,
-) -> tuple[Tensor, Noting]:
+) -> tuple[Tensor, Noting, Graph]:
+    """With the scorer, and the whole graph as it was read."""
     run = Run(device=choose_device(device, *job.model.parameters(), job.graph.x))
     with run.isolated():
         scorer = job.scorer(run.device, fast=fast)
         if isinstance(scorer, WholeScorer):
             scorer.refuse_batches(batch_size)
-            return scorer.logits, scorer
+            return scorer.logits, scorer, scorer.graph
         graph = scorer.reading(job.graph)
         with divided(Job("predict", True, True), scorer, [graph], memory_limit, batch_size):
-            return scored(scorer, graph.to(run.device, job.dtype), False).logits, scorer
+            ready = graph.to(run.device, job.dtype)
+            graph = replace(graph, is_thin=ready.is_thin) if batches.is_divided() else ready
+            return scored(scorer, ready, False).logits, scorer, graph
 
 
 def corrected(
@@ -68,7 +73,7 @@ def corrected(
 ) -> Tensor:
     """The logits of an adapted model, from scores that its base gave elsewhere."""
     is_retrained = any(isinstance(part, Retrained) for part in model.modules())
-    if is_retrained or not isinstance(model, Predictor | Adapted | EachLabel):
+    if is_retrained or not isinstance(model, Predictor | Adapted | EachLabel | Informed):
         raise ValueError("this result is a new model and no correction of scores; use predict")
     convention = model.predictor.convention
     is_logits = output == "logits" or (
@@ -100,7 +105,11 @@ def corrected(
     if isinstance(model, Predictor):
         return logits
     kind, data = convention.node_type, as_data(graph)
-    if any(isinstance(part, Correction) for part in model.modules()):  # which reads the features
+    if any(
+        part.config["num_features"]
+        for part in model.modules()
+        if isinstance(part, Correction | Informed)
+    ):
         data = Schema.of(model).matched(data, kind)
     else:
         data = with_scores(scores, data, kind)
@@ -108,7 +117,7 @@ def corrected(
         raise ValueError(
             f"the scores have {logits.shape[1]} classes, and the model {model.num_classes}"
         )
-    like = next(part.bias for part in model.modules() if isinstance(part, Affine))
+    like = next(part.bias for part in model.modules() if isinstance(part, Affine | Informed))
     target = unread_graph(data, kind, any_features=True)
     check_values(target, like.dtype)
     target = target.to(like.device, like.dtype)

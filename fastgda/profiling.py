@@ -9,8 +9,8 @@ from torch import Tensor
 
 from fastgda.adaptation import adapt
 from fastgda.arguments import check_labels
+from fastgda.assessment.drift import FEWEST_NONZEROS, summary_of
 from fastgda.graph.checks import AnyGraph, checked_labels
-from fastgda.graph.matrix import FeatureMatrix
 from fastgda.graph.odd_nodes import usual_nodes
 from fastgda.methods.calibration import fit_calibration
 from fastgda.methods.signals import sampled
@@ -53,12 +53,15 @@ def profile(
     job = opened(model, source, Stated(call, output, node_type), is_source=True)
     job = job._replace(model=base_of(job.model))
     options: dict[str, Any] = {"device": device, "memory_limit": memory_limit}
-    logits, scorer = predict_logits(job, device, memory_limit)
+    logits, scorer, _ = predict_logits(job, device, memory_limit)
     if scorer.convention.is_multilabel:
         raise ValueError(
             "a profile needs one class for each node, and this model has independent labels"
         )
     graph, is_whole = job.graph.to(torch.device("cpu"), job.dtype), isinstance(scorer, WholeScorer)
+    # Of all nodes, as the graphs that it is compared with keep their outliers.
+    summary = summary_of(graph, logits.argmax(1).cpu() if len(logits) == graph.num_nodes else None)
+    is_common = summary.nonzeros * summary.rows >= FEWEST_NONZEROS - 0.5
     labels = checked_labels(
         source, scorer.scored if isinstance(scorer, WholeScorer) else graph
     ).cpu()
@@ -67,7 +70,7 @@ def profile(
     kept = None if is_whole else usual_nodes(graph, graph, labels)
     if kept is not None and scored[kept].any():
         graph, labels, scored = graph.share(kept), labels[kept], scored[kept]
-        logits, _ = predict_logits(job._replace(graph=graph), device, memory_limit)
+        logits = predict_logits(job._replace(graph=graph), device, memory_limit)[0]
     logits, known = logits.cpu(), labels >= 0
     check_labels(labels, logits.shape[1])
     if not logits[scored].isfinite().all():
@@ -75,7 +78,7 @@ def profile(
 
     pick = partial(sampled, among=scored)
     temperature, bias = fit_calibration(pick(logits), pick(labels), held_out=mask is not None)
-    mean, variance, used = FeatureMatrix(graph.x.nan_to_num() if is_whole else graph.x).moments()
+    own = (logits / temperature + torch.tensor(bias)).softmax(1)
     degrees = graph.edge_index[1].bincount(minlength=graph.num_nodes).sort().values
     found = Profile(
         nodes=graph.num_nodes,
@@ -86,9 +89,16 @@ def profile(
         bias=bias,
         mean_degree=graph.num_edges / graph.num_nodes,
         degree_deciles=_plain(degrees[torch.arange(1, 10) * len(degrees) // 10]),
-        feature_mean=_plain(mean),
-        feature_std=_plain(variance.sqrt()),
-        feature_nonzeros=_plain(used / graph.num_nodes),
+        feature_mean=_plain(summary.mean),
+        feature_std=_plain(summary.std),
+        feature_nonzeros=_plain(summary.nonzeros),
+        confidence=None
+        if mask is None
+        else float(own.gather(1, logits.argmax(1, True))[scored].mean()),
+        homophily=summary.homophily,
+        log_degree=summary.log_degree,
+        feature_log_mean=_plain(summary.log_mean * is_common),
+        feature_log_std=_plain(summary.log_std * is_common),
     )
     if mask is None or is_whole:
         return found
@@ -106,7 +116,6 @@ def profile(
         progress=False,
         **options,
     )
-    own = (logits / temperature + torch.tensor(bias)).softmax(1)
     weight = result.report.decisions[0].scores["weight"]
     return _rehearsed(
         found, weight, own[scored], result.probabilities.cpu()[scored], labels[scored]

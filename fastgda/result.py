@@ -1,7 +1,7 @@
 """What `adapt` returns."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,14 +10,21 @@ import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
-from fastgda.evaluation import evaluate
+from fastgda.assessment import Assessment, assessed
+from fastgda.assessment.assessment import positive_class_of
+from fastgda.assessment.thresholds import Crossings, crossings
 from fastgda.exporting import export
 from fastgda.graph.checks import AnyGraph, scored_store
 from fastgda.graph.edits import GraphEdits
 from fastgda.graph.graph import Graph
+from fastgda.graph.matrix import is_mostly_zeros
+from fastgda.graph.relations import Relations
 from fastgda.io import write_scores
 from fastgda.io.atomic import atomic_write, check_page
+from fastgda.labels.drawing import Labels, to_label
+from fastgda.models.informed import GIVEN_LABELS
 from fastgda.models.predictor import OutputKind, Wrapper
+from fastgda.models.profile import Profile
 from fastgda.models.reach import hops_of_model
 from fastgda.prediction import corrected, probabilities_of
 from fastgda.report import Report, Sample, page
@@ -40,6 +47,7 @@ class Result:
     edits: GraphEdits
     original: Graph
     sample: Sample
+    labels: Labels | None = None  # those that were given
 
     @cached_property
     def predictions(self) -> Tensor:
@@ -57,11 +65,55 @@ class Result:
         graph = self.edits.apply(self.original)
         codes = self.model.predictor.convention.codes if isinstance(self.model, Wrapper) else None
         x = graph.x if codes is None else graph.x.to(getattr(torch, codes))
-        data = graph.fields.data(x, graph.edge_index, graph.edge_weight)
+        fields = graph.fields
+        if self.labels is not None and self.report.unit == "nodes":
+            fields = fields.adding(GIVEN_LABELS, self.labels.of_all(len(x)).to(graph.device))
+        data = fields.data(x, graph.edge_index, graph.edge_weight)
         store = scored_store(data, graph.fields.node_type)
         store.feature_names = self.feature_names
         store.node_ids = self.node_ids if self.report.unit == "nodes" else None
         return data
+
+    @cached_property
+    def positive_class(self) -> int:
+        """The number of the class that `threshold`, precision and recall are about."""
+        return positive_class_of(
+            self.report.positive_class, self.class_names, None, self.probabilities_before
+        )
+
+    @cached_property
+    def assessment(self) -> Assessment:
+        """Estimates for the adapted scores, from the model's profile and the labels, and the drift."""
+        if self.report.is_multilabel:
+            raise ValueError("independent labels cannot be assessed")
+        graph = self.original
+        return assessed(
+            self.probabilities,
+            self.probabilities_before,
+            replace(graph, is_thin=is_mostly_zeros(graph.x)),
+            profile=Profile.of(self.model),
+            labels=self.labels,
+            class_names=self.class_names,
+            feature_names=self.feature_names,
+            positive=self.positive_class,
+            threshold=self.report.threshold,
+        )
+
+    def crossings(self, threshold: float | None = None) -> Crossings:
+        """How many nodes reach the threshold before and after, and the rows of those that cross it."""
+        if (threshold := self.report.threshold if threshold is None else threshold) is None:
+            raise ValueError("give a threshold, here or to adapt")
+        pair = self.probabilities_before, self.probabilities
+        return crossings(*(p[:, self.positive_class] for p in pair), threshold)
+
+    def to_label(self, count: int) -> Tensor:
+        """The rows of the unlabelled nodes that are most worth labelling.
+
+        Label all of them, or a random part. `adapt` and `assess` recognise the draw on this model
+        and graph, and weigh its labels so that their estimates stay unbiased.
+        """
+        own = self.probabilities_before
+        return to_label(own, Relations.of(self.original, len(own), own.device), count, self.labels)
 
     @cached_property
     def hops(self) -> int | None:
@@ -111,9 +163,19 @@ class Result:
         save(self, path, scores, report, overwrite)
 
     def write_scores(self, path: str | Path, *, overwrite: bool = False) -> None:
-        """Write each id with its prediction and probabilities, as Parquet, CSV or TSV."""
+        """Write each id with its prediction and probabilities, after and before, as a table."""
         table = self.node_ids, self.probabilities, self.class_names
-        write_scores(path, *table, multilabel=self.report.is_multilabel, overwrite=overwrite)
+        crossed = (
+            None if self.report.threshold is None else self.crossings().of_all(len(self.node_ids))
+        )
+        write_scores(
+            path,
+            *table,
+            before=self.probabilities_before,
+            crossed=crossed,
+            multilabel=self.report.is_multilabel,
+            overwrite=overwrite,
+        )
 
     def write_report(
         self,
@@ -124,7 +186,7 @@ class Result:
     ) -> None:
         """Write one self-contained HTML page. With `labels`, it also scores the run."""
         check_page(path, overwrite=overwrite)
-        html = page.page(self, None if labels is None else evaluate(self, labels))
+        html = page.page(self, labels)
         with atomic_write(path, overwrite=overwrite) as staged:
             staged.write_text(html, encoding="utf-8")
 

@@ -69,7 +69,7 @@ def predict(
                 f"{model} holds no model that scores nodes; set base_scores to tonight's"
             )
         job = opened(module, graph, Stated(None, stated["output"], stated["node_type"]))
-        logits, scorer = predict_logits(job, device, memory_limit, batch_size, own.fast)
+        logits, scorer, _ = predict_logits(job, device, memory_limit, batch_size, own.fast)
         store, convention = job.store, scorer.convention
     else:
         if not isinstance(module := own.load(model), Wrapper):

@@ -50,6 +50,14 @@ class Fields:
         """The one that is scored, in a graph with several."""
         return None
 
+    def of_scored(self) -> Mapping[str, Any]:
+        """Those of the nodes that are scored."""
+        return self.of_nodes
+
+    def adding(self, name: str, values: Tensor) -> "Fields":
+        """With one more field of the scored nodes."""
+        return self.holding([*self.entries(), Entry(self.node_type or "nodes", name, values)])
+
     def entries(self) -> list[Entry]:
         parts = {"nodes": self.of_nodes, "edges": self.of_edges, "whole": self.of_whole}
         return [Entry(place, *item) for place, part in parts.items() for item in part.items()]

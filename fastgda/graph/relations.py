@@ -9,6 +9,7 @@ from torch import Tensor
 
 from fastgda.graph.fields import Fields
 from fastgda.graph.typed import TypedFields
+from fastgda_kernels.neighbours import Lists
 from fastgda_kernels.spmm import Pattern, aggregate_lists
 
 # [relation, is_reversed]. A relation is a type of edge, a value of `edge_type`, or None for all.
@@ -34,14 +35,12 @@ class Link:
     """The edges of one relation, without repeats, to be followed either way."""
 
     def __init__(self, near: Tensor, far: Tensor, sizes: tuple[int, int]) -> None:
-        keys = (far * 2**32 + near).unique()
-        self.far = keys // 2**32
-        self.near, self.sizes = keys - self.far * 2**32, sizes
+        self._ends, self.sizes = (near, far), sizes
 
     def total(self, values: Tensor, outwards: bool) -> Tensor:
-        ends = (self.near, self.far) if outwards else (self.far, self.near)
         if is_recording() or values.requires_grad:
-            return summed(values, *ends, self.sizes[outwards])
+            ends = self._distinct if outwards else self._distinct[::-1]
+            return summed(values, ends[0], ends[1], self.sizes[outwards])
         pattern = self._pattern if outwards else self._pattern.transposed()
         return aggregate_lists(pattern.rows.pointer, pattern.columns_by_row, values)
 
@@ -63,17 +62,104 @@ class Link:
 
     @cached_property
     def _pattern(self) -> Pattern:
-        return Pattern.of(self.far, self.near, self.sizes[::-1])
+        return Pattern.of(self._distinct[1], self._distinct[0], self.sizes[::-1])
+
+    @cached_property
+    def _distinct(self) -> tuple[Tensor, Tensor]:
+        keys = (self._ends[1] * 2**32 + self._ends[0]).unique()
+        far = keys // 2**32
+        return keys - far * 2**32, far
+
+
+class Undirected(Link):
+    """Among one set of nodes, without loops. Its neighbour lists are quicker to build."""
+
+    def __init__(self, edges: Tensor, count: int) -> None:
+        self._edges, self.sizes = edges, (count, count)
+
+    def total(self, values: Tensor, outwards: bool) -> Tensor:
+        if is_recording() or values.requires_grad:
+            return super().total(values, outwards)
+        return self.lists.sum(
+            values, 0.0, torch.empty_like(values := values.contiguous()), None, None
+        )
+
+    def degree(self, like: Tensor, outwards: bool) -> Tensor:
+        return (
+            super().degree(like, outwards)
+            if is_recording()
+            else self.lists.pointer.diff().to(like)[:, None]
+        )
+
+    @cached_property
+    def lists(self) -> Lists:
+        return Lists.of(self._edges[0], self._edges[1], *self.sizes)
+
+    @cached_property
+    def _ends(self) -> tuple[Tensor, Tensor]:  # type: ignore[override]
+        kept = self._edges[0] != self._edges[1]
+        near, far = self._edges[0][kept], self._edges[1][kept]
+        return torch.cat([near, far]), torch.cat([far, near])
 
 
 class Relations:
     """Of a graph with `nodes` scored nodes. Direction, weights, loops and repeats play no part."""
 
     def __init__(
-        self, edge_index: Tensor, edge_weight: Tensor | None, fields: Fields, nodes: int
+        self, edge_index: Tensor, edge_weight: Tensor | None, fields: Fields | None, nodes: int
     ) -> None:
-        self._edge_index, self._weight, self._fields = edge_index, edge_weight, fields
+        self._edge_index, self._weight, self._fields = (
+            edge_index,
+            edge_weight,
+            Fields() if fields is None else fields,
+        )
         self._nodes, self._links = nodes, dict[str, Link]()
+
+    @classmethod
+    def of(cls, graph: Any, rows: int, device: torch.device) -> "Relations":
+        """Of a `Graph` whose scores have that many rows. Whole graphs have no edges between them."""
+        if rows != graph.num_nodes:
+            return cls(torch.empty(2, 0, dtype=torch.int64, device=device), None, None, rows)
+        weight, fields = graph.edge_weight, graph.fields.only(["edge_type"])
+        weight = None if weight is None else weight.to(device)
+        fields = fields.holding(
+            e._replace(value=e.value.to(device)) if e.name.startswith("edge") else e
+            for e in fields.entries()
+        )
+        return cls(graph.edge_index.to(device), weight, fields, rows)
+
+    def plain(self) -> Undirected:
+        """All of `edge_index`, whatever the types."""
+        found = self.link([None, False])
+        assert isinstance(found, Undirected)
+        return found
+
+    def near(self, values: Tensor, paths: Sequence[Path] | None = None) -> Tensor:
+        """`mean_of_others`, averaged over the shortest way along each relation."""
+        means = [self.mean_of_others(values, path) for path in self._shortest(paths)]
+        return sum(means[1:], means[0]) / len(means) if means else torch.zeros_like(values)
+
+    def degree(self, like: Tensor, paths: Sequence[Path] | None = None) -> Tensor:
+        """(n, 1): the mean over those relations."""
+        degrees = [self.link(path[0][0]).degree(like, False) for path in self._shortest(paths)]
+        return (
+            sum(degrees[1:], degrees[0]) / len(degrees)
+            if degrees
+            else like.new_zeros(like.shape[0], 1)
+        )
+
+    def total(self, values: Tensor, paths: Sequence[Path]) -> Tensor:
+        """Over all paths, the sum of the others' rows. Those that come back share one vote."""
+        sums = torch.zeros_like(values)
+        for path in paths:
+            sums = sums + self.mean_of_others(values, path) * (
+                self.link(path[0][0]).degree(values, False) + 1
+            )
+        return sums
+
+    def _shortest(self, paths: Sequence[Path] | None) -> list[Path]:
+        first = {repr(path[0]): path for path in reversed(self.paths() if paths is None else paths)}
+        return [path for path in first.values() if len(path[0]) == 1]
 
     def paths(self) -> list[Path]:
         """Each relation among the scored nodes, and the ways out and back of one or two steps."""
@@ -123,27 +209,25 @@ class Relations:
         return self._links[key]
 
     def _new_link(self, relation: Any, is_reversed: bool) -> Link:
-        fields, sizes = self._fields, (self._nodes, self._nodes)
-        if isinstance(fields, TypedFields):
+        fields, edges = self._fields, self._edge_index
+        if isinstance(fields, TypedFields) and relation is not None:
             source, _, target = relation
-            edges = fields.links.get(tuple(relation), self._edge_index[:, :0]).long()
-            if source != target:
-                known = {**fields.sizes, fields.scored: self._nodes}
-                near, far = (target, source) if is_reversed else (source, target)
-                return Link(
-                    edges[int(is_reversed)],
-                    edges[1 - is_reversed],
-                    (known.get(near, 0), known.get(far, 0)),
-                )
-            sizes = sizes if source == fields.scored else (fields.sizes[source],) * 2
-            kept = edges[0] != edges[1]
-        else:
-            edges = self._edge_index
-            kept = edges[0] != edges[1]
-            kept = kept if self._weight is None else kept & (self._weight != 0)
-            kept = kept if relation is None else kept & (fields.of_edges["edge_type"] == relation)
-        near, far = edges[0][kept], edges[1][kept]
-        return Link(torch.cat([near, far]), torch.cat([far, near]), sizes)
+            edges = fields.links.get(tuple(relation), edges[:, :0]).long()
+            sizes = {**fields.sizes, fields.scored: self._nodes}
+            if source == target:
+                return Undirected(edges, sizes[source])
+            near, far = (target, source) if is_reversed else (source, target)
+            return Link(
+                edges[int(is_reversed)],
+                edges[1 - is_reversed],
+                (sizes.get(near, 0), sizes.get(far, 0)),
+            )
+        masks = [] if self._weight is None else [self._weight != 0]
+        masks += [] if relation is None else [fields.of_edges["edge_type"] == relation]
+        if masks:
+            kept = masks[0] & masks[-1]
+            edges = torch.stack([edges[0][kept], edges[1][kept]])
+        return Undirected(edges, self._nodes)
 
 
 def path_name(path: Path) -> str:

@@ -73,6 +73,9 @@ class TypedFields(Fields):
             key: each["edge_index"] for key, each in self.stores.items() if "edge_index" in each
         }
 
+    def of_scored(self) -> Mapping[str, Any]:
+        return self.stores[self.scored]
+
     def entries(self) -> list[Entry]:
         own = [Entry(key, *item) for key, store in self.stores.items() for item in store.items()]
         return own + super().entries()

@@ -107,6 +107,7 @@ def tally_of(
     return Tally(
         is_fitted_here=not options.has_like,
         stated=options.stated,
+        files=options.files,
         node_rows=len(rows.ids) if rows else 0,
         edge_rows=sum(each.rows for each in links) if links else None,
         edges_dropped=sum(each.rows - each.edge_index.shape[1] for each in links),

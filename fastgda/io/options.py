@@ -37,6 +37,7 @@ class Options:
     edge_types: Sequence[str] | None = None
     before: Reading = field(default_factory=Reading)
     has_like: bool = False
+    files: tuple[str, ...] = ()  # those that are read
     stated: tuple[str, ...] = ()  # those that a model checks, if they were given outright
 
     def __post_init__(self) -> None:

@@ -87,6 +87,12 @@ def read_graph(
         class_names, edge_columns, weight_column, directed, unknown_nodes, decimal, date_format,
         encoding, edge_feature_columns, edge_type_column, edge_types,
     ).completed_by(like)  # fmt: skip
+    sources = [
+        each
+        for part in (nodes, edges)
+        for each in (part.values() if isinstance(part, dict) else [part])
+    ]
+    options = replace(options, files=tuple(str(each) for each in sources if is_path(each)))
     if isinstance(nodes, dict):
         return read_typed(nodes, edges or {}, options)
     if is_path(nodes) and is_bundle(path := Path(nodes).expanduser()):
@@ -169,7 +175,7 @@ def _read_bundle(path: Path, options: Options) -> Data:
         if not ids.size == len(graph.node_ids.unique()) == graph.num_nodes:
             raise ValueError(f"node_ids must be {graph.num_nodes} different ids")
     graph.reading = keys
-    graph.tally = Tally(is_fitted_here=False, stated=("directed", "weight_column"))
+    graph.tally = Tally(False, ("directed", "weight_column"), options.files)
     if parts["y"] is not None and labelled is not False:
         labels, own = parts["y"], parts["class_names"].tolist() if "class_names" in parts else None
         if own and class_names is not None and list(class_names) != own:

@@ -146,6 +146,7 @@ class Tally:
 
     is_fitted_here: bool = True
     stated: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()
     node_rows: int = 0
     edge_rows: int | None = None
     edges_dropped: int = 0

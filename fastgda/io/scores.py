@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
+from torch import Tensor
 
 from fastgda.io.atomic import atomic_write
 from fastgda.io.formats import PARQUET, table_format
@@ -24,6 +25,8 @@ def write_scores(
     probabilities: Any,
     class_names: Sequence[str],
     *,
+    before: Any = None,
+    crossed: Any = None,
     multilabel: bool = False,
     overwrite: bool = False,
 ) -> None:
@@ -31,7 +34,8 @@ def write_scores(
 
     `path` ends in .parquet, .csv or .tsv; the last two may add .gz or .zst. In CSV and TSV, text
     that a spreadsheet would run as a formula gets a leading apostrophe. Parquet keeps every byte.
-    With `multilabel`, the prediction is the labels above 0.5, joined by bars.
+    With `multilabel`, the prediction is the labels above 0.5, joined by bars. Unadapted
+    probabilities `before` add `prediction_before` and `before_CLASS`, and `crossed` adds that column.
     """
     from pyarrow import csv, parquet
 
@@ -44,23 +48,30 @@ def write_scores(
         )
     ids = node_ids if isinstance(node_ids, pa.Array | pa.ChunkedArray) else pa.array(node_ids)
     names = pa.array(map(str, class_names), pa.string())
-    if multilabel:
-        rows, labels = (scores > 0.5).nonzero().T.numpy()
-        starts = np.searchsorted(rows, np.arange(len(scores) + 1))
-        answers = pc.binary_join(pa.ListArray.from_arrays(starts, names.take(labels)), "|")
-    else:
-        answers = names.take(scores.argmax(1).numpy())
-    if suffix in SEPARATORS:
-        ids = _as_spreadsheet_text(ids)
-        answers = (
-            _as_spreadsheet_text(answers)
-            if multilabel or not _as_spreadsheet_text(names).equals(names)
-            else answers
+    as_text = _as_spreadsheet_text if suffix in SEPARATORS else lambda values: values
+
+    def columns(matrix: Tensor, answer: str, prefix: str) -> dict[str, Any]:
+        if multilabel:
+            rows, labels = (matrix > 0.5).nonzero().T.numpy()
+            starts = np.searchsorted(rows, np.arange(len(matrix) + 1))
+            answers = as_text(
+                pc.binary_join(pa.ListArray.from_arrays(starts, names.take(labels)), "|")
+            )
+        else:
+            answers = as_text(names).take(matrix.argmax(1).numpy())
+        titles = (f"{prefix}_{name}" for name in class_names)
+        return {answer: answers, **dict(zip(titles, matrix.T.contiguous().numpy(), strict=True))}
+
+    found = {"id": as_text(ids), **columns(scores, "prediction", "p")}
+    if before is not None:
+        found |= columns(
+            torch.as_tensor(before).detach().cpu().float(), "prediction_before", "before"
         )
-    table = pa.table(
-        [ids, answers, *scores.T.contiguous().numpy()],
-        names=["id", "prediction", *(f"p_{name}" for name in class_names)],
-    )
+    if crossed is not None:
+        found["crossed"] = pa.array(["down", None, "up"]).take(
+            torch.as_tensor(crossed).cpu().numpy() + 1
+        )
+    table = pa.table(found)
     with (
         atomic_write(path, overwrite=overwrite) as staged,
         pa.output_stream(staged, compression) as stream,

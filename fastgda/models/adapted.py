@@ -166,7 +166,7 @@ class Adapted(Wrapper):
         return getattr(self.proposal, "hops", 0)
 
     def logits(self, inputs: Inputs) -> Tensor:
-        untouched = _spared(inputs) if self.proposal is not None else inputs
+        untouched = spared(inputs) if self.proposal is not None else inputs
         return self.corrected(self.base.logits(inputs), untouched)
 
     def corrected(self, logits: Tensor, inputs: Inputs) -> Tensor:
@@ -198,7 +198,7 @@ class EachLabel(Wrapper):
         return max(head.hops for head in self.heads)
 
     def logits(self, inputs: Inputs) -> Tensor:
-        untouched = _spared(inputs)
+        untouched = spared(inputs)
         return self.corrected(self.base.logits(inputs), untouched)
 
     def corrected(self, logits: Tensor, inputs: Inputs) -> Tensor:
@@ -218,6 +218,6 @@ def base_of(model: nn.Module) -> nn.Module:
     return base_of(inner.predictor.model) if isinstance(inner, Wrapper) else model
 
 
-def _spared(inputs: Inputs) -> Inputs:
+def spared(inputs: Inputs) -> Inputs:
     """A model may write to x."""
     return inputs if isinstance(inputs.x, LazyMatrix) else inputs._replace(x=inputs.x.clone())

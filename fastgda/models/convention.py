@@ -17,7 +17,7 @@ from fastgda.models.outputs import candidates, kind_of, needs_history, scores_in
 from fastgda.models.predictor import Call, Inputs, OutputKind, Predictor, Wrapper
 from fastgda.models.signature import ONES
 
-_NEVER_MEANT = ("train_mask", "val_mask", "test_mask", "ptr")
+_NEVER_MEANT = ("train_mask", "val_mask", "test_mask", "ptr", "given_labels")
 _USE_CALL = "say how to call it with call=, as in call=lambda model, g: model(g.x, g.edge_index)"
 
 

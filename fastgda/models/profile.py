@@ -19,6 +19,11 @@ class Profile:
         temperature: With `bias`, the calibration: logits / temperature + bias.
         rehearsal_gain: The accuracy that the default method added on the held-out nodes, or None.
         rehearsal_limit: The most weight that the rehearsal allows the default's proposal.
+        confidence: The mean calibrated probability of the model's answers on the held-out nodes.
+        homophily: The share of the edges that join nodes with the same answer.
+        log_degree: The mean and the deviation of log(1 + degree).
+        feature_log_mean: Of log|x| over each column's non-zeros, as is `feature_log_std`. They are 0
+            for a column with fewer than five.
         mean_degree: Edges into a node, as are the nine `degree_deciles`.
         feature_mean: Of each column, as are `feature_std` and the share of `feature_nonzeros`.
     """
@@ -36,6 +41,11 @@ class Profile:
     feature_nonzeros: tuple[float, ...] = field(repr=False)
     rehearsal_gain: float | None = None
     rehearsal_limit: float = 1.0
+    confidence: float | None = None
+    homophily: float | None = None
+    log_degree: tuple[float, ...] = ()
+    feature_log_mean: tuple[float, ...] = field(default=(), repr=False)
+    feature_log_std: tuple[float, ...] = field(default=(), repr=False)
 
     @classmethod
     def of(cls, model: object) -> "Profile | None":
@@ -49,6 +59,8 @@ class Profile:
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "Profile":
         """Entries that a later release added are passed over."""
-        known: dict[str, Any] = {each.name: values[each.name] for each in fields(cls)}
+        known: dict[str, Any] = {
+            each.name: values[each.name] for each in fields(cls) if each.name in values
+        }
         known |= {name: tuple(value) for name, value in known.items() if isinstance(value, list)}
         return cls(**known)

@@ -3,6 +3,7 @@
 import platform
 import time
 from dataclasses import asdict
+from datetime import UTC, datetime
 
 import torch
 import torch_geometric
@@ -34,6 +35,7 @@ def record(
     started: float,
 ) -> Report:
     edits, classes, batching = outcome.edits, before.shape[1], batches.current()
+    largest_move = float((after - before).abs_().max())
     is_multilabel = scorer.convention.is_multilabel
     if is_multilabel:
         before, after = before > 0.5, after > 0.5
@@ -74,5 +76,8 @@ def record(
         input_cautions=tuple(tally.cautions),
         layers=dict(scorer.layers),
         is_multilabel=is_multilabel,
+        largest_move=largest_move,
+        finished=datetime.now(UTC).isoformat(timespec="seconds"),
+        inputs=tally.files,
         unit="nodes" if len(after) == graph.num_nodes else "graphs",
     )

@@ -13,6 +13,7 @@ from fastgda.training.loop import Round
 _MANY_CHANGED = 1 / 3
 _LARGE_FACTOR = 4  # by which a class grew or shrank
 _NOTABLE_NODES = 20  # in smaller classes such a factor is chance
+_NOTABLE_MOVE = 0.005
 _PRINTED_CLASSES = 10
 
 
@@ -47,6 +48,11 @@ class Report:
     layers: dict[str, str] = field(default_factory=dict)  # "fast", or why it ran its own code
     is_multilabel: bool = False  # if so, shares are of the nodes that have each label
     unit: str = "nodes"  # or "graphs", which `nodes` then counts
+    threshold: float | None = None
+    positive_class: str | None = None  # if the user or a profile says which
+    largest_move: float = 0.0  # of any probability
+    finished: str = field(default="", compare=False)  # in ISO 8601
+    inputs: tuple[str, ...] = field(default=(), compare=False)  # the files
 
     @property
     def plan(self) -> str:
@@ -66,6 +72,11 @@ class Report:
 
     @property
     def headline(self) -> str:
+        if not self.predictions_changed and self.largest_move >= _NOTABLE_MOVE:
+            return (
+                f"All {self.nodes:,} predictions keep their class, but probabilities moved by up "
+                f"to {100 * self.largest_move:.0f} points"
+            )
         if not self.predictions_changed:
             return f"All {self.nodes:,} predictions stay as the original model made them"
         return (

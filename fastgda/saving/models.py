@@ -18,6 +18,7 @@ from fastgda.models.copying import copied, forget_edges, unwrapped
 from fastgda.models.corrected import Corrected
 from fastgda.models.foreign import Estimator, Scores
 from fastgda.models.image import ImageClassifier
+from fastgda.models.informed import Informed
 from fastgda.models.predictor import Call, Predictor
 from fastgda.models.profile import Profile
 from fastgda.saving.folder import Saved, read_saved, write_saved
@@ -31,6 +32,7 @@ KINDS: dict[str, tuple[type[nn.Module], list[str]]] = {
     "adapted": (Adapted, ["base", "proposal"]),
     "correction": (Correction, []),
     "retrained": (Retrained, ["model"]),
+    "informed": (Informed, ["base"]),
     "votes": (Votes, []),
     "each_label": (EachLabel, ["base", "heads"]),
     "scores": (Scores, []),
@@ -113,7 +115,7 @@ def _check_sizes(description: dict[str, Any], saved: Saved, schema: Schema) -> N
     }.items():
         if name in config:
             saved.require(any(config[name] in shape for shape in shapes), name)
-            saved.require(not names or len(names) == config[name], name)
+            saved.require(not names or config[name] in (0, len(names)), name)
     if description["kind"] == "backbone":
         hidden, layers = config["hidden"], config["layers"]
         least = hidden * (config["num_features"] + config["num_classes"] + (layers - 1) * hidden)
@@ -121,7 +123,7 @@ def _check_sizes(description: dict[str, Any], saved: Saved, schema: Schema) -> N
             layers <= len(shapes) and least + hidden**2 * (config["kind"] == "gin") <= total,
             "the model's size",
         )
-    elif "num_features" in config:
+    elif description["kind"] == "correction":
         saved.require(
             (config["num_features"] + config["num_classes"]) * config["num_classes"] <= total,
             "the model's size",

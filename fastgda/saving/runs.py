@@ -16,7 +16,9 @@ from fastgda.graph.graph import Graph
 from fastgda.io.atomic import check_output_file, check_page
 from fastgda.io.schema import Schema
 from fastgda.io.scores import scores_format
+from fastgda.labels.drawing import Labels
 from fastgda.models.predictor import Call
+from fastgda.models.profile import Profile
 from fastgda.report import Report, Sample
 from fastgda.result import Result
 from fastgda.saving.folder import Output, Saved, check_destination, read_saved, write_saved
@@ -44,6 +46,9 @@ def load(path: str | Path, model: Any = None, *, call: Call | None = None) -> Re
 def without_model(saved: Saved) -> Result:
     """Enough to evaluate or report a run, whatever the class of its model."""
     decode_schema(saved).attach(stand_in := nn.Module())
+    with saved.decoding():
+        if entry := saved.manifest.get("profile"):
+            Profile.from_dict(entry).attach(stand_in)
     return _decode(saved, stand_in)
 
 
@@ -78,6 +83,9 @@ def save(
         "ids": _encode_ids(result.node_ids),
         "sample": result.sample._asdict(),
     }
+    if result.labels is not None:
+        groups["labels"] = result.labels._asdict()
+        entries["labels"] = groups["labels"].pop("origin")
     entries["fields"], groups["fields"] = encode_fields(graph.fields)
     for name, group in groups.items():
         tensors |= prefixed(name, {key: value for key, value in group.items() if value is not None})
@@ -147,6 +155,8 @@ def _decode(saved: Saved, model: nn.Module) -> Result:
             edits=GraphEdits(**saved.group("edits")),
             original=Graph(x, edges["index"], edges.get("weight"), fields=decode_fields(saved)),
             sample=Sample(*(saved.group("sample")[name] for name in Sample._fields)),
+            labels=(origin := saved.manifest.get("labels"))
+            and Labels(**saved.group("labels"), origin=origin),
         )
 
 

@@ -138,8 +138,8 @@ if __name__ == "__main__":
     save(runs[0], folder)
     seconds, count = time.perf_counter() - started, saves // 4
     faults = {
-        "kills at a step": lambda: fail_at(draw.randrange(70), kill),
-        "full disks at a step": lambda: fail_at(draw.randrange(70), fill_disk),
+        "kills at a step": lambda: fail_at(draw.randrange(130), kill),
+        "full disks at a step": lambda: fail_at(draw.randrange(130), fill_disk),
         "kills at a time": lambda: kill_after(draw.uniform(1e-4, 2 * seconds)),
         "limits on size": lambda: resource.setrlimit(
             resource.RLIMIT_FSIZE, [draw.randrange(40_000)] * 2

@@ -1,0 +1,197 @@
+"""What `assess` and `result.assessment` give."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fastgda.assessment.drift import ALARM, Drift, drift_of, summary_of
+from fastgda.assessment.estimates import (
+    Answers,
+    Estimate,
+    Estimates,
+    from_labels,
+    from_profile,
+    gain_on,
+)
+from fastgda.graph.graph import Graph
+from fastgda.labels.drawing import Labels
+from fastgda.labels.informing import FEWEST_LABELS
+from fastgda.labels.stacking import fit_stack
+from fastgda.methods.signals import sampled, standardised
+from fastgda.models.informed import floored
+from fastgda.models.profile import Profile
+
+_PRINTED = 5
+_SHARPNESS_PRECISION = torch.tensor([2.0])
+
+
+@dataclass(frozen=True, repr=False)
+class Assessment:
+    """An estimate is None where there is nothing to go on, and `basis` says why.
+
+    Attributes:
+        precision: With `recall`, of flagging `positive_class` at `threshold`, or without one where
+            it is the prediction.
+        flagged: How many nodes that flags.
+        gain: In accuracy over the unadapted model, on labels that the result was not fitted to.
+        basis: What the estimates rest on, and what they assume.
+    """
+
+    accuracy: Estimate | None
+    precision: Estimate | None
+    recall: Estimate | None
+    class_shares: dict[str, Estimate] | None
+    gain: Estimate | None
+    positive_class: str
+    threshold: float | None
+    flagged: int
+    basis: str
+    moved: tuple[Drift, ...] = field(default=())
+
+    @cached_property
+    def drift(self) -> Any:
+        """A data frame by feature, with degree and homophily, the most moved first.
+
+        `drift` is an effect size less its sampling error, of the `measure` that moved most from
+        `source` to `now`. Above 0.2 it is an `alarm`. Without a profile there are no rows.
+        """
+        import pandas as pd
+
+        frame = pd.DataFrame(self.moved, columns=Drift._fields).set_index("feature")
+        return frame.assign(alarm=frame.drift > ALARM)
+
+    @property
+    def alarms(self) -> list[Drift]:
+        return [each for each in self.moved if each.drift > ALARM]
+
+    def to_dict(self) -> dict[str, Any]:
+        names = "accuracy", "precision", "recall", "gain"
+        values = {name: (each := getattr(self, name)) and each._asdict() for name in names}
+        shares = self.class_shares and {k: each._asdict() for k, each in self.class_shares.items()}
+        others = {
+            name: getattr(self, name)
+            for name in ("positive_class", "threshold", "flagged", "basis")
+        }
+        drift = [each._asdict() for each in self.moved if each.drift]
+        return values | others | {"class_shares": shares, "drift": drift}
+
+    def __repr__(self) -> str:
+        at = "" if self.threshold is None else f" at {self.threshold:g}"
+        figures = {
+            "accuracy": self.accuracy,
+            f"precision of {self.positive_class!r}{at}": self.precision,
+            f"recall of {self.positive_class!r}{at}": self.recall,
+            **{
+                f"share of {name!r}": each
+                for name, each in [*(self.class_shares or {}).items()][:_PRINTED]
+            },
+        }
+        lines = [f"{name}: {each}" for name, each in figures.items() if each]
+        lines += [
+            f"drift {each.drift:.2f}: {each.feature!r}, {each.measure} {each.source:.3g} to {each.now:.3g}"
+            for each in self.alarms[:_PRINTED]
+        ]
+        lines += [f"drift: {len(self.alarms) - _PRINTED:,} more"] * (len(self.alarms) > _PRINTED)
+        lines += ["drift: none"] * bool(self.moved and not self.alarms)
+        return "\n  ".join([self.basis, *lines])
+
+
+def positive_class_of(
+    stated: str | int | None, names: list[str], profile: Profile | None, own: Tensor
+) -> int:
+    """The one stated, or the rarest: in the training graph, or else by the model's probabilities."""
+    if stated is None:
+        return int(
+            (own.mean(0) if profile is None else torch.tensor(profile.class_shares)).argmin()
+        )
+    if str(stated) not in names and not (isinstance(stated, int) and 0 <= stated < len(names)):
+        raise ValueError(f"positive_class must be one of {', '.join(names[:20])}, not {stated!r}")
+    return (
+        stated if isinstance(stated, int) and 0 <= stated < len(names) else names.index(str(stated))
+    )
+
+
+@torch.no_grad()
+def assessed(
+    scores: Tensor,
+    own: Tensor,
+    graph: Graph,
+    *,
+    profile: Profile | None,
+    labels: Labels | None,
+    class_names: list[str],
+    feature_names: list[str] | None,
+    positive: int,
+    threshold: float | None,
+) -> Assessment:
+    """Of the probabilities `scores`. `own` are the unadapted ones, and may be the same tensor."""
+
+    def answers(p: Tensor, belief: Tensor) -> Answers:
+        classes = p.argmax(1)
+        flagged = classes == positive if threshold is None else p[:, positive] >= threshold
+        return Answers(classes, flagged, belief)
+
+    sample, found, gain = sampled(scores), Estimates(None, None, None, []), None
+    has_profile = (
+        profile is not None and profile.accuracy is not None and profile.confidence is not None
+    )
+    is_sample = labels is not None and labels.origin != "other"
+    if labels is not None and is_sample and (len(labels.rows) >= FEWEST_LABELS or not has_profile):
+        labelled = scores[labels.rows] if labels.held_out is None else labels.held_out
+        beliefs = (
+            (sample, labelled)
+            if labels.held_out is not None
+            else _recalibrated(sample, labelled, labels)
+        )
+        found = from_labels(*map(answers, (sample, labelled), beliefs), labels, positive)  # type: ignore[call-arg,arg-type]
+        if labels.held_out is not None:
+            pair = (p.argmax(1) == labels.classes for p in (own[labels.rows], labelled))
+            gain = gain_on(*pair, labels.weights)  # type: ignore[call-arg]
+        how = (
+            "drawn by to_label"
+            if labels.origin == "to_label"
+            else "taken to be a random sample of the nodes"
+        )
+        basis = f"Estimates with 90% intervals, from {len(labels.rows):,} labels that were {how}."
+    elif profile is not None and has_profile:
+        before = sampled(own)
+        logs = before.clamp(min=torch.finfo(before.dtype).tiny).log()
+        belief = (logs / profile.temperature + logs.new_tensor(profile.bias)).softmax(1)
+        final = answers(sample, belief if scores is own else sample)
+        found = from_profile(answers(before, belief), final, profile, positive)
+        basis = "Estimates with 90% intervals, from the model's profile. They miss any change in what a class means."
+    else:
+        lacks = (
+            "no profile"
+            if profile is None
+            else "a profile that was made without held-out labels, or before 0.4"
+        )
+        basis = f"There is nothing to estimate accuracy from: the model has {lacks}, and no random labels were given."
+    if labels is not None and not is_sample:
+        basis += (
+            f" The {len(labels.rows):,} labels were not drawn at random, so they give no estimate."
+        )
+
+    moved: list[Drift] = []
+    if profile is not None:
+        is_by_node = len(own) == graph.num_nodes
+        moved = drift_of(
+            summary_of(graph, own.argmax(1) if is_by_node else None), profile, feature_names
+        )
+    shares = dict(zip(class_names, found.shares, strict=True)) if found.shares else None
+    flagged = int(answers(scores, scores).flagged.sum())
+    return Assessment(
+        *found[:3], shares, gain, class_names[positive], threshold, flagged, basis, tuple(moved)
+    )
+
+
+def _recalibrated(sample: Tensor, labelled: Tensor, labels: Labels) -> list[Tensor]:
+    """With the sharpness and bias that fit the labels."""
+    pair = [floored(p.log()) for p in (sample, labelled)]
+    centre, size = pair[0].mean(0), standardised(pair[0])[1].clamp(min=1e-4)
+    opinions = [((each - centre) / size)[None] for each in pair]
+    stack = fit_stack(pair[1], opinions[1], labels.classes, _SHARPNESS_PRECISION)
+    return [stack.logits(*each).softmax(1) for each in zip(pair, opinions, strict=True)]

@@ -1,0 +1,133 @@
+"""How far each feature, the degrees and the homophily are from those of the training graph."""
+
+from statistics import NormalDist
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from fastgda.graph.graph import Graph
+from fastgda.graph.matrix import FeatureMatrix
+from fastgda.models.profile import Profile
+from fastgda.scale import nodes
+
+ALARM = 0.2  # Cohen's small effect
+_CHANCE = 0.02  # that sampling alone gives any column a drift above 0
+_SAMPLED_ROWS, _SAMPLED_EDGES = 1 << 15, 1 << 15
+_LEAST_LOG_STD, FEWEST_NONZEROS = 0.25, 5
+
+
+class Drift(NamedTuple):
+    feature: str
+    drift: float  # an effect size, less what sampling could explain
+    measure: str  # that moved most: "mean", "size" or "share of non-zeros"
+    source: float
+    now: float
+
+
+class Summary(NamedTuple):
+    """What is compared, of a sample of `rows` nodes."""
+
+    rows: int
+    mean: Tensor
+    std: Tensor
+    nonzeros: Tensor  # their share
+    log_mean: Tensor  # of log|x| over the non-zeros, as is `log_std`
+    log_std: Tensor
+    log_degree: tuple[float, float]  # the mean and deviation of log(1 + degree)
+    homophily: float | None  # the share of the edges that join nodes with the same answer
+
+
+@torch.no_grad()
+def summary_of(graph: Graph, answers: Tensor | None) -> Summary:
+    """`answers` are the model's, if it has one for each node."""
+    if graph.is_thin and graph.num_nodes <= _SAMPLED_ROWS:
+        matrix = graph.matrix
+    else:
+        x = nodes.sample(graph.x, _SAMPLED_ROWS).float()
+        matrix = FeatureMatrix(
+            x if x.is_sparse else x.nan_to_num(), graph.is_thin and x.shape[1] > 0
+        )
+    mean, variance, used = matrix.moments()
+    values = matrix.x if matrix.pattern is None else matrix.values[:, None]
+    logs = values.abs().log_().nan_to_num_(neginf=0)
+    sums = [
+        each.sum(0) if matrix.pattern is None else matrix.pattern.columns.sum(each)[:, 0]
+        for each in (logs, logs.square())
+    ]
+    log_mean, log_square = (each / used.clamp(min=1) for each in sums)
+
+    degrees = graph.edge_index[1].bincount(minlength=graph.num_nodes)
+    degrees = nodes.sample(degrees, _SAMPLED_ROWS).float().log1p()
+    ends = graph.edge_index[:, :: 1 + graph.num_edges // _SAMPLED_EDGES]
+    ends, homophily = ends[:, ends[0] != ends[1]], None
+    if answers is not None and ends.numel():
+        homophily = float(torch.eq(*answers[ends.to(answers.device)]).float().mean())
+    columns = (
+        mean,
+        variance.sqrt(),
+        used / len(matrix.x),
+        log_mean,
+        (log_square - log_mean.square()).clamp(min=0).sqrt(),
+    )
+    log_degree = float(degrees.mean()), float(degrees.std(correction=0))
+    return Summary(len(matrix.x), *(each.cpu().double() for each in columns), log_degree, homophily)  # type: ignore[call-arg,arg-type]
+
+
+def drift_of(now: Summary, profile: Profile, names: list[str] | None) -> list[Drift]:
+    """The most moved first. Each column is compared in three ways, and the largest effect counts."""
+    rows = min(profile.nodes, _SAMPLED_ROWS)
+    mean, std, nonzeros, log_mean, log_std = (
+        torch.tensor(getattr(profile, f"feature_{name}"), dtype=torch.float64)
+        for name in ("mean", "std", "nonzeros", "log_mean", "log_std")
+    )
+    margin = NormalDist().inv_cdf(1 - _CHANCE / (2 * (3 * len(mean) + 2)))
+    error = margin * (1 / rows + 1 / now.rows) ** 0.5
+    effects = {
+        "mean": (_apart(mean, now.mean, std, now.std, 1e-6 * mean.abs()) - error, mean, now.mean),
+        "share of non-zeros": (_angle(nonzeros, now.nonzeros) - error, nonzeros, now.nonzeros),
+    }
+    if len(log_mean):  # a profile of format 2 has none
+        counts = nonzeros * rows, now.nonzeros * now.rows
+        size = _apart(log_mean, now.log_mean, log_std, now.log_std, _LEAST_LOG_STD)
+        size = size - margin * (1 / counts[0] + 1 / counts[1]).sqrt()
+        size[torch.minimum(*counts) < FEWEST_NONZEROS] = -torch.inf
+        effects["size"] = size, log_mean.exp(), now.log_mean.exp()
+    sizes, sources, currents = (torch.stack(each) for each in zip(*effects.values(), strict=True))
+    largest, which = sizes.max(0, keepdim=True)
+    names = names or [f"x{i}" for i in range(len(mean))]
+    measures = [[*effects][each] for each in which[0].tolist()]
+    columns = (
+        each[0].tolist() for each in (largest, sources.gather(0, which), currents.gather(0, which))
+    )
+    found = [Drift(n, d, m, s, c) for n, m, d, s, c in zip(names, measures, *columns, strict=True)]
+
+    def own_name(name: str) -> str:
+        return f"{name} in the graph" if name in names else name
+
+    if profile.log_degree and (profile.mean_degree or now.log_degree[0]):
+        (before, spread), (after, other) = (
+            torch.tensor(each) for each in (profile.log_degree, now.log_degree)
+        )
+        effect = float(_apart(before, after, spread, other, _LEAST_LOG_STD)) - error
+        found.append(
+            Drift(own_name("degree"), effect, "size", float(before.expm1()), float(after.expm1()))
+        )
+    if profile.homophily is not None and now.homophily is not None:
+        effect = float(_angle(*torch.tensor([profile.homophily, now.homophily]))) - error
+        found.append(Drift(own_name("homophily"), effect, "mean", profile.homophily, now.homophily))
+    found.sort(key=lambda each: -each.drift)
+    return [each if each.drift > 0 else each._replace(drift=0.0) for each in found]
+
+
+def _apart(
+    first: Tensor, second: Tensor, std: Tensor, other: Tensor, least: Tensor | float
+) -> Tensor:
+    """Cohen's d."""
+    pooled = ((std.square() + other.square()) / 2).sqrt().clamp(min=least).clamp(min=1e-12)
+    return (first - second).abs() / pooled
+
+
+def _angle(first: Tensor, second: Tensor) -> Tensor:
+    """Cohen's h, between two shares."""
+    return 2 * (first.clamp(0, 1).sqrt().asin() - second.clamp(0, 1).sqrt().asin()).abs()

@@ -1,0 +1,176 @@
+"""Fitting `Informed` to the labels, and judging it on labels that it was not fitted to."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from fastgda.graph.graph import Graph
+from fastgda.graph.matrix import FeatureMatrix
+from fastgda.graph.relations import Relations
+from fastgda.labels.drawing import Labels
+from fastgda.labels.residuals import fit_residuals
+from fastgda.labels.stacking import Stack, fit_stack, held_out_logits
+from fastgda.methods.auto.ridge import Ridge
+from fastgda.methods.base import Decision
+from fastgda.methods.shares import EXACT_PASSES, share_bias
+from fastgda.methods.signals import sampled, standardised
+from fastgda.models.adapted import mixture
+from fastgda.models.informed import Informed, floored
+from fastgda.models.predictor import Wrapper
+from fastgda.scale import nodes
+
+FEWEST_LABELS = 10  # with fewer, they only travel along the edges
+# The prior: no change of the label-free scores but in their sharpness, and some use of the labels.
+_SHARPNESS_PRECISION, _OPINION_PRECISION, _LABEL_PRECISION = 2.0, 10.0, 3.0
+_LABEL_WEIGHT = 0.25
+_DOUBTED_LABELS = 3  # the label-free scores keep the weight of this many labels
+_ERRORS = 2.0  # by which held-out labels must speak against the correction
+_LINEAR_ROWS, _LINEAR_PENALTY = 1 << 14, 2.0
+
+
+class Informing(NamedTuple):
+    model: Wrapper
+    probabilities: Tensor
+    labels: Labels  # with their held-out probabilities
+    decision: Decision
+
+
+@torch.no_grad()
+def inform(
+    base: Wrapper,
+    pair: tuple[Tensor, Tensor],
+    graph: Graph,
+    relations: Relations,
+    labels: Labels,
+    *,
+    reads_own: bool,
+    reads_features: bool,
+    class_shares: Tensor | None,
+) -> Informing:
+    """`pair` has the probabilities before and after `base` adapted them on `graph`."""
+    (rows, classes), free = labels[:2], pair[1]
+    own, logits = (floored(p.log()) for p in (pair[0] if reads_own else free, free))
+    model = _unfitted(base, graph, free, relations, reads_own, reads_features)
+    linear = _projected(model, graph, model.linear)
+    model.bounds.copy_(sampled(linear).quantile(linear.new_tensor([0.002, 0.998]), 0))
+    model.means[0] = sampled(logits).mean(0)
+    opinions, degree = model.opinions(own, logits, linear, relations), relations.degree(logits)
+    for number, opinion in enumerate(opinions):
+        sample = sampled(opinion)
+        model.means[number], model.sizes[number] = (
+            sample.mean(0),
+            standardised(sample)[1].clamp(min=1e-4),
+        )
+    logs = sampled(degree.log1p())
+    model.degree_moments.copy_(torch.stack([logs.mean(), logs.std(correction=0).clamp(min=1e-3)]))
+    opinions = model.standard(opinions)
+
+    can_fit = len(rows) >= FEWEST_LABELS and (labels.origin != "other" or len(classes.unique()) > 1)
+    precisions = torch.tensor([_SHARPNESS_PRECISION] + [_OPINION_PRECISION] * (len(opinions) - 1))
+    at_rows = torch.stack([each[rows] for each in opinions])
+    if can_fit:
+        first = fit_stack(logits[rows], at_rows[:1], classes, precisions[:1])
+        model.first.copy_(torch.cat(first))
+    expected = model.first_probabilities(logits[rows], at_rows[0])
+    sample = model.first_probabilities(sampled(logits), sampled(opinions[0]))
+    model.variance.copy_((sample * (1 - sample)).mean().clamp(min=1e-3))
+    spread = model.propagated(labels.of_all(len(free)), logits, opinions[0], relations)
+
+    learnt = torch.zeros_like(expected)
+    if can_fit:
+        residuals = F.one_hot(classes, free.shape[1]) - expected
+        extras = model.extras(degree[rows], [*at_rows])
+        lists = relations.plain().lists
+        learnt = fit_residuals(
+            model, graph.x, lists, rows, extras, residuals, float(model.variance)
+        )
+    told = torch.stack([spread[rows], learnt])
+    start, every = logits[rows] + _LABEL_WEIGHT * told.sum(0), torch.cat([at_rows, told])
+    stack, held_out = Stack(torch.zeros(len(every)), torch.zeros(free.shape[1])), start
+    if can_fit:
+        precisions = torch.cat([precisions, torch.full([2], _LABEL_PRECISION)])
+        stack = fit_stack(start, every, classes, precisions)
+        held_out = held_out_logits(start, every, classes, precisions, stack)
+    model.weights.copy_(stack.weights)
+    model.weights[-2:].add_(_LABEL_WEIGHT).clamp_(min=0)
+    model.bias.copy_(stack.bias)
+    model.weight = len(rows) / (len(rows) + _DOUBTED_LABELS)
+
+    held_out = mixture(logits[rows], held_out, model.weight).softmax(1)
+    decision = _judged(labels, free[rows], held_out)
+    if not decision.chosen:
+        return Informing(base, free, labels._replace(held_out=free[rows]), decision)
+    parts = _projected(model, graph, torch.cat([model.own, model.around], 1)).chunk(2, 1)
+    final = model.combined(logits, opinions, spread, parts[0], parts[1], relations)
+    # Labels that were picked say nothing of the class shares.
+    shares = class_shares if class_shares is not None or labels.origin != "other" else free.mean(0)
+    if shares is not None:
+        model.offset.copy_(share_bias(final, shares.to(final).clamp(min=1e-6), EXACT_PASSES))
+        held_out = (held_out.log() + model.offset).softmax(1)
+    after = (final + model.offset).softmax(1)
+    return Informing(model.eval(), after, labels._replace(held_out=held_out), decision)
+
+
+def _unfitted(
+    base: Wrapper,
+    graph: Graph,
+    free: Tensor,
+    relations: Relations,
+    reads_own: bool,
+    reads_features: bool,
+) -> Informed:
+    """With the features' units, and the linear model that best repeats the label-free scores."""
+    width, is_dense = graph.x.shape[1] * reads_features, not graph.is_thin
+    model = Informed(
+        base, width, free.shape[1], relations.paths(), is_dense=is_dense, reads_own=reads_own
+    ).to(free)
+    if width:
+        matrix = graph.matrix if graph.is_thin and graph.num_nodes <= _LINEAR_ROWS else None
+        matrix = matrix or FeatureMatrix(
+            _finite(nodes.sample(graph.x, _LINEAR_ROWS).to(free.dtype)), graph.is_thin
+        )
+        ridge = Ridge(matrix)
+        model.centre.copy_(ridge.moments.mean)
+        model.scale.copy_(ridge.moments.scale(len(matrix.x)))
+        weight = ridge.solve(nodes.sample(free, _LINEAR_ROWS).clone(), _LINEAR_PENALTY)
+        model.linear.copy_(weight / model.scale.where(model.scale > 0, 1)[:, None])
+    return model
+
+
+def _projected(model: Informed, graph: Graph, weight: Tensor) -> Tensor:
+    if not len(weight):
+        return weight.new_zeros(graph.num_nodes, weight.shape[1])
+    if graph.is_thin:
+        return model.projected(graph.features.whole, weight)
+    return nodes.mapped(lambda x: model.projected(x, weight), graph.x)
+
+
+def _finite(x: Tensor) -> Tensor:
+    """An estimator's features may have gaps."""
+    return x if x.is_sparse else x.where(x.isfinite(), x.nanmean(0).nan_to_num())
+
+
+def _judged(labels: Labels, free: Tensor, held_out: Tensor) -> Decision:
+    """By the log-likelihood of each label under a correction that did not see it."""
+    truth, count = labels.classes[:, None], len(labels.rows)
+    gains = (
+        held_out.gather(1, truth).clamp(min=1e-6) / free.gather(1, truth).clamp(min=1e-6)
+    ).log()
+    error = float(gains.std(correction=0)) / count**0.5
+    is_used = count < FEWEST_LABELS or float(gains.mean()) >= -_ERRORS * error
+    if not is_used:
+        reason = "Labels that were held out were predicted better without the others."
+    elif count < FEWEST_LABELS or (labels.origin == "other" and len(labels.classes.unique()) == 1):
+        why = "are too few" if count < FEWEST_LABELS else "are all of one class"
+        reason = (
+            f"The {count:,} labels {why} to refit the scores, so they only inform their neighbours."
+        )
+    else:
+        reason = f"The {count:,} labels recalibrated the scores, and informed their neighbours and nodes like them."
+        reason += " They were not drawn at random, so the class shares stay." * (
+            labels.origin == "other"
+        )
+    scores = {"labels": float(count), "held_out_gain": float(gains.mean()), "error": error}
+    return Decision("labels", is_used, reason, scores)
