@@ -13,6 +13,7 @@ from torch import Tensor
 
 from fastgda import arguments
 from fastgda.assessment.assessment import positive_class_of
+from fastgda.assessment.thresholds import check_threshold
 from fastgda.fitting import Request, fit_labels, fit_nodes, fit_scores
 from fastgda.graph.checks import AnyGraph, check_values, checked_labels
 from fastgda.graph.graph import fields_on
@@ -110,10 +111,12 @@ def adapt(
     with Run(seed).isolated():
         job = opened(model, graph, Stated(call, output, node_type), source)
     job = job._replace(model=base_of(job.model))
-    arguments.check_threshold(threshold)
+    check_threshold(threshold)
     request = Request(method, (job.schema, Schema.of(job.store)), profile, shares)
     run = Run(seed, choose_device(device, *job.model.parameters(), job.graph.x), progress, callback)
     node_ids = node_ids_of(job.store, job.graph.num_nodes)
+    if positive_class is not None and job.schema.class_names:
+        positive_class_of(positive_class, job.schema.class_names, None, torch.empty(0))
     if labels is not None and "batch" not in job.graph.fields.of_nodes:
         known_labels(labels, job.graph.num_nodes, len(job.schema.class_names or ()) or None)
     with run.isolated(), ExitStack() as contexts:
@@ -125,7 +128,7 @@ def adapt(
             check_values(each, job.dtype)
         scorer = job.scorer(run.device, trains=method.trains_model, embedding=embedding, fast=fast)
         arguments.check_applies(
-            method, scorer, any(each is not None for each in (profile, shares, labels))
+            method, scorer, any(each is not None for each in (profile, shares, labels, threshold))
         )
         if alone:
             note_alone(scorer, alone)

@@ -41,13 +41,13 @@ def source_graph(source: AnyGraph, schema: Schema, target: Graph) -> Graph:
 
 
 def check_applies(method: Method, scorer: Noting, has_more: bool) -> None:
-    """`has_more` is whether a profile, class shares or labels are given."""
+    """`has_more` is whether anything is given that needs one class for each node."""
     if isinstance(scorer, WholeScorer) and method.trains_model:
         raise ValueError(f'{method.name} cannot apply, as {scorer.obstacle}; "auto" can')
     if scorer.convention.is_multilabel and (method.trains_model or has_more):
         raise ValueError(
-            'independent labels are adapted by "auto" alone, without a profile, class shares or '
-            "labels; set output to logits if a node has one class"
+            'independent labels are adapted by "auto" alone, without a profile, class shares, '
+            "labels or a threshold; set output to logits if a node has one class"
         )
 
 
@@ -70,11 +70,6 @@ def checked_profile(given: Profile | None) -> Profile | None:
     if given is not None and not isinstance(given, Profile):
         raise TypeError(f"profile must be what fastgda.profile gives, not a {type(given).__name__}")
     return given
-
-
-def check_threshold(threshold: float | None) -> None:
-    if threshold is not None and not 0 <= threshold <= 1:
-        raise ValueError(f"threshold must be a probability, from 0 to 1, not {threshold!r}")
 
 
 def resolved_profile(given: Profile | None, model: object, method: Method) -> Profile | None:

@@ -7,6 +7,7 @@ import torch
 from fastgda import arguments
 from fastgda.assessment import Assessment, assessed
 from fastgda.assessment.assessment import positive_class_of
+from fastgda.assessment.thresholds import check_threshold
 from fastgda.graph.checks import AnyGraph
 from fastgda.graph.relations import Relations
 from fastgda.io.schema import Schema
@@ -34,15 +35,17 @@ def assess(
     device: torch.device | str | None = None,
     memory_limit: float | None = None,
     batch_size: int | None = None,
+    fast: bool = True,
 ) -> Assessment:
     """Estimate accuracy, precision, recall and class shares, and rank what has drifted.
 
     It changes nothing, and never reads `graph.y`. The options are those of `adapt`.
     """
     profile = arguments.checked_profile(profile) or Profile.of(model)
-    arguments.check_threshold(threshold)
+    check_threshold(threshold)
     job = opened(model, graph, Stated(call, output, node_type))
-    logits, scorer, scored = predict_logits(job, device, memory_limit, batch_size)
+    how = device, memory_limit, batch_size, fast
+    logits, scorer, scored = predict_logits(job, *how)
     if scorer.convention.is_multilabel:
         raise ValueError(
             "independent labels cannot be assessed; set output to logits if a node has one class"
@@ -53,9 +56,7 @@ def assess(
     schema = arguments.completed_schema(job.schema, Schema.of(job.store), classes)
     own = scores = probabilities_of(logits, False)
     if (base := base_of(job.model)) is not job.model:  # the profile and any draw are of its base
-        own = probabilities_of(
-            predict_logits(job._replace(model=base), device, memory_limit, batch_size)[0], False
-        )
+        own = probabilities_of(predict_logits(job._replace(model=base), *how)[0], False)
     names, given = schema.class_names or [*map(str, range(classes))], None
     if labels is not None:
         given = examined(

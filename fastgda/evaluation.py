@@ -1,77 +1,166 @@
 """Scoring a finished run, for those who have labels."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from fastgda.assessment.estimates import Estimate, gain_of, gain_on
+from fastgda.labels.drawing import Labels, is_list_of_one_class, known_labels, look_random
+from fastgda.metrics import ClassScores, Scores, by_class, precision_influences, score
+from fastgda.models.profile import Profile
+
 if TYPE_CHECKING:
     from fastgda.result import Result
 
-_BINS = 15
+_PRINTED_CLASSES = 10
 
 
-class Scores(NamedTuple):
-    """Shares from 0 to 1. The ranking scores are NaN if the labels hold only one class."""
-
-    accuracy: float
-    macro_f1: float  # the mean over the classes that occur or are predicted
-    auc: float  # of the rarer class if there are two; else the mean of each against the rest
-    auprc: float  # average precision, likewise
-    calibration_error: float  # |confidence − accuracy| in 15 equal bins, weighted by their size
+class Pair(NamedTuple):
+    before: ClassScores
+    after: ClassScores
 
 
-class Evaluation(NamedTuple):
+@dataclass(frozen=True, repr=False)
+class Evaluation:
+    """It unpacks as `before, after`.
+
+    Attributes:
+        gain: In accuracy, with its 90% interval.
+        auprc_gain: Likewise in average precision, where there are two classes.
+        by_class: For each class's name, `.before` and `.after`.
+        at_threshold: The same for flagging `positive_class` at the run's threshold, if it has one.
+        basis: What the figures rest on, and what they assume.
+    """
+
     before: Scores
     after: Scores
+    basis: str
+    gain: Estimate | None = None
+    auprc_gain: Estimate | None = None
+    by_class: dict[str, Pair] = field(default_factory=dict)
+    at_threshold: Pair | None = None
+    positive_class: str | None = None
 
-    def __str__(self) -> str:
-        rows = zip(Scores._fields, self.before, self.after, strict=True)
-        lines = [f"{name:<18}{before:>8.4f}{after:>8.4f}" for name, before, after in rows]
-        return "\n".join([f"{'':<18}{'before':>8}{'after':>8}", *lines])
+    def __iter__(self) -> Iterator[Scores]:
+        return iter((self.before, self.after))
+
+    def to_dict(self) -> dict[str, Any]:
+        def plain(value: Any) -> Any:
+            value = value._asdict() if isinstance(value, tuple) else value  # type: ignore[attr-defined]
+            return {k: plain(each) for k, each in value.items()} if type(value) is dict else value
+
+        return plain(vars(self))
+
+    def __repr__(self) -> str:
+        rows: list[Any] = [*zip(Scores._fields, self.before, self.after, strict=True)]
+        largest = sorted(self.by_class, key=lambda name: -self.by_class[name].after.labelled)
+        pairs = {f"of {name!r}": self.by_class[name] for name in largest[:_PRINTED_CLASSES]}
+        for name, pair in (pairs | {"at the threshold": self.at_threshold}).items():
+            for kind in ("precision", "recall") if pair else ():
+                rows.append((f"{kind} {name}", *(getattr(each, kind) for each in pair or ())))
+        rows = [row for row in rows if not (math.isnan(row[1]) and math.isnan(row[2]))]
+        width = max(len(row[0]) for row in rows) + 1
+        gains = {"accuracy": self.gain, "auprc": self.auprc_gain}
+        return "\n".join(
+            [
+                self.basis,
+                f"{'':<{width}}{'before':>8}{'after':>8}",
+                *(f"{name:<{width}}{before:>8.4f}{after:>8.4f}" for name, before, after in rows),
+                *(f"gain in {name}: {gain.in_points()}" for name, gain in gains.items() if gain),
+            ]
+        )
 
 
 def evaluate(result: "Result", labels: Tensor | Sequence[int]) -> Evaluation:
     """Score the unadapted and the adapted model. A negative label means unlabelled.
 
-    For independent labels, they are (n, K) zeros and ones, and each score is the mean over labels.
+    A label that `adapt` was given is scored by a fit that did not see it. For independent labels,
+    they are (n, K) zeros and ones, and each score is the mean over labels.
     """
     if result.report.is_multilabel:
         pair = result.probabilities_before, result.probabilities
-        return Evaluation(*(_score_each_label(each, torch.as_tensor(labels)) for each in pair))
-    return Evaluation(
-        score(result.probabilities_before, labels), score(result.probabilities, labels)
-    )
+        before, after = (_score_each_label(each, torch.as_tensor(labels)) for each in pair)
+        return Evaluation(before, after, "Each score is the mean over the independent labels.")
 
+    names, own = result.class_names, result.probabilities_before.cpu()
+    known = labelled(result, labels)
+    pair = own[known.rows], result.held_out_probabilities.cpu()[known.rows]
+    is_list = is_list_of_one_class(known, own, Profile.of(result.model))
+    positive = _positive_class(result, known, is_list)
 
-def score(
-    probabilities: Tensor, labels: Tensor | Sequence[int], positive: int | None = None
-) -> Scores:
-    """Score any (n, C) probabilities on the nodes that have a label."""
-    (n, classes), truth = probabilities.shape, torch.as_tensor(labels).cpu().reshape(-1)
-    if len(truth) != n or not (truth == truth.long()).all() or not 0 <= truth.max() < classes:
-        raise ValueError(
-            f"labels must be {n} whole numbers below {classes}, and not all negative (unlabelled)"
+    def classes(answers: Tensor, truth: Tensor, count: int) -> list[ClassScores]:
+        found = by_class(answers, truth, count, known.weights)
+        return (
+            [each._replace(precision=math.nan, f1=math.nan) for each in found] if is_list else found
         )
-    known = truth >= 0
-    probabilities, truth = probabilities.detach().cpu().double()[known], truth[known].long()
-    confidence, predicted = probabilities.max(1)
-    right = predicted == truth
 
-    hits, actual, claimed = (
-        x.bincount(minlength=classes) for x in (truth[right], truth, predicted)
+    each_class = (classes(p.argmax(1), known.classes, len(names)) for p in pair)
+    parts: dict[str, Any] = {"by_class": dict(zip(names, map(Pair, *each_class), strict=True))}
+    is_positive = known.classes == positive
+    if (threshold := result.report.threshold) is not None:
+        flags = ((p[:, positive] >= threshold).long() for p in pair)
+        parts["at_threshold"] = Pair(*(classes(f, is_positive.long(), 2)[1] for f in flags))
+    if len(names) == 2 or is_list or threshold is not None:
+        parts["positive_class"] = names[positive]
+    basis = _basis(known, own, parts.get("positive_class"), names[known.classes[0]] * is_list)
+    if is_list:
+        unknown = Scores._make(math.nan for _ in Scores._fields)
+        return Evaluation(unknown, unknown, basis, **parts)
+
+    before, after = (score(p, known.classes, positive, known.weights) for p in pair)
+    right = [p.argmax(1) == known.classes for p in pair]
+    parts["gain"] = gain_on(right[0], right[1], known.weights)
+    if len(names) == 2 and not math.isnan(after.auprc):
+        was, now = (precision_influences(p[:, positive], is_positive, known.weights) for p in pair)
+        parts["auprc_gain"] = gain_of(after.auprc - before.auprc, now - was, int(is_positive.sum()))
+    return Evaluation(before, after, basis, **parts)
+
+
+def labelled(result: "Result", given: Any) -> Labels:
+    """With the weights of their draw, if they are the run's own."""
+    labels = known_labels(given, *result.probabilities.shape)
+    rows = (labels >= 0).nonzero()[:, 0]
+    if not len(rows):
+        raise ValueError("labels must not all be negative (unlabelled)")
+    if (own := result.labels) is not None and torch.equal(own.rows.cpu(), rows):
+        return Labels(rows, labels[rows], own.weights.cpu().double(), own.origin)
+    is_random = look_random(rows, result.probabilities_before.cpu())
+    return Labels(
+        rows, labels[rows], torch.ones(len(rows)).double(), "random" if is_random else "other"
     )
-    f1 = (2 * hits.double() / (actual + claimed)).nanmean()
-    ranked = (
-        [positive_class(truth) if positive is None else positive]
-        if classes == 2
-        else actual.nonzero()[:, 0].tolist()
+
+
+def _positive_class(result: "Result", labels: Labels, is_list: bool) -> int:
+    """The one that was stated, the only one of a list, or else the rarest."""
+    counts = labels.classes.bincount(minlength=len(result.class_names))
+    if result.report.positive_class is not None or result.report.threshold is not None:
+        return result.positive_class
+    if is_list:
+        return int(labels.classes[0])
+    return (
+        int(counts[1] <= counts[0]) if len(counts) == 2 and counts.all() else result.positive_class
     )
-    auc, auprc = torch.stack([_ranking(probabilities[:, c], truth == c) for c in ranked]).mean(0)
-    gaps = (confidence * _BINS).long().clamp(max=_BINS - 1).bincount(confidence - right.double())
-    return Scores(
-        *map(float, (right.double().mean(), f1, auc, auprc, gaps.abs().sum() / len(truth)))
+
+
+def _basis(labels: Labels, own: Tensor, positive: str | None, only: str) -> str:
+    text = f"{len(labels.rows):,} of {len(own):,} nodes have a label."
+    if only:
+        return f"{text} All are {only!r}, which shows only how many of those are found."
+    text += "" if positive is None else f" The positive class is {positive!r}."
+    if len(labels.rows) == len(own):
+        return text
+    return (
+        text
+        + " "
+        + {
+            "random": "The scores hold for all nodes only if those are a random sample.",
+            "to_label": "They are weighted by how to_label drew them.",
+            "other": "They are no random sample, so the scores do not hold for the other nodes.",
+        }[labels.origin]
     )
 
 
@@ -81,19 +170,3 @@ def _score_each_label(probabilities: Tensor, labels: Tensor) -> Scores:
     pairs = zip(probabilities.T, labels.T, strict=True)
     found = [score(torch.stack([1 - p, p], 1), y, positive=1) for p, y in pairs]
     return Scores(*torch.tensor(found, dtype=torch.float64).nanmean(0).tolist())
-
-
-def positive_class(labels: Tensor) -> int:
-    """Of two classes, the one to find: the rarer, wherever its name happens to sort."""
-    return int((labels == 1).sum() <= (labels == 0).sum())
-
-
-def _ranking(scores: Tensor, positive: Tensor) -> Tensor:
-    """The areas under the ROC and precision-recall curves. Equal scores are one threshold."""
-    if positive.all() or not positive.any():
-        return scores.new_full((2,), torch.nan)
-    level = (-scores).unique(return_inverse=True)[1]
-    true, false = level.bincount(positive.double()), level.bincount((~positive).double())
-    found, alarms = true.cumsum(0), false.cumsum(0)
-    auc = (false * (found - true / 2)).sum() / (found[-1] * alarms[-1])
-    return torch.stack([auc, (true * found / (found + alarms)).sum() / found[-1]])

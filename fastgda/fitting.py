@@ -106,7 +106,7 @@ def fit_labels(
     labels: Any,
     are_random: bool | None,
 ) -> tuple[Outcome, Tensor, Labels | None]:
-    """What the labels make of the label-free `outcome`. Every rank does it all, on the whole `graph`."""
+    """What the labels make of the label-free `outcome`. Every rank does it for the whole graph."""
     with ranks.joined(None), batches.undivided():
         device, edits, model = graph.x.device, outcome.edits, outcome.model
         pair, relations = (

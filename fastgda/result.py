@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from fastgda.assessment import Assessment, assessed
 from fastgda.assessment.assessment import positive_class_of
-from fastgda.assessment.thresholds import Crossings, crossings
+from fastgda.assessment.thresholds import Crossings, check_threshold, crossings
 from fastgda.exporting import export
 from fastgda.graph.checks import AnyGraph, scored_store
 from fastgda.graph.edits import GraphEdits
@@ -82,13 +82,20 @@ class Result:
         )
 
     @cached_property
+    def held_out_probabilities(self) -> Tensor:
+        """`probabilities`, but for each labelled node those of a fit that did not see its label."""
+        if (labels := self.labels) is None or labels.held_out is None:
+            return self.probabilities
+        return self.probabilities.index_copy(0, labels.rows, labels.held_out)
+
+    @cached_property
     def assessment(self) -> Assessment:
-        """Estimates for the adapted scores, from the model's profile and the labels, and the drift."""
+        """Estimates for the adapted scores of the nodes without a label, and the drift."""
         if self.report.is_multilabel:
             raise ValueError("independent labels cannot be assessed")
         graph = self.original
         return assessed(
-            self.probabilities,
+            self.held_out_probabilities,
             self.probabilities_before,
             replace(graph, is_thin=is_mostly_zeros(graph.x)),
             profile=Profile.of(self.model),
@@ -100,11 +107,13 @@ class Result:
         )
 
     def crossings(self, threshold: float | None = None) -> Crossings:
-        """How many nodes reach the threshold before and after, and the rows of those that cross it."""
+        """How many nodes reach the threshold before and after, and which of them cross it."""
         if (threshold := self.report.threshold if threshold is None else threshold) is None:
             raise ValueError("give a threshold, here or to adapt")
+        check_threshold(threshold)
         pair = self.probabilities_before, self.probabilities
-        return crossings(*(p[:, self.positive_class] for p in pair), threshold)
+        before, after = (p[:, self.positive_class] for p in pair)
+        return crossings(before, after, threshold)
 
     def to_label(self, count: int) -> Tensor:
         """The rows of the unlabelled nodes that are most worth labelling.

@@ -118,3 +118,10 @@ def files_limited_to(size):
 
 def contents(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def some_labels(y, count, seed=0):
+    """A random `count` of the labels that `y` has. A larger count keeps those of a smaller one."""
+    order = torch.randperm(len(y), generator=torch.Generator().manual_seed(seed))
+    rows = order[y[order] >= 0][:count]
+    return torch.full_like(y, -1).index_put((rows,), y[rows])

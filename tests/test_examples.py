@@ -39,7 +39,7 @@ def test_nightly_job(example):
     example("sample_tables.py")
     lines = (EXAMPLES / "nightly_job.sh").read_text().splitlines()
     printed = [command(line) for line in lines if line.startswith("fastgda ")]
-    assert "600 of 3,000 nodes have a label. The positive class of auprc is 'fraud'" in printed[2]
+    assert "600 of 3,000 nodes have a label. The positive class is 'fraud'" in printed[2]
     scores = pd.read_csv("tonight/scores.csv").merge(
         pd.read_csv("chargebacks.csv"), left_on="id", right_on="account_id"
     )
@@ -104,7 +104,7 @@ def images(example):
 def assert_labelled_by_folder(path):
     scores = pd.read_csv(path)
     assert scores.prediction.tolist() == [Path(file).parent.name for file in scores.id]
-    return scores.iloc[:, 2:].to_numpy()
+    return scores.filter(regex="^p_").to_numpy()
 
 
 def test_images(example, images):

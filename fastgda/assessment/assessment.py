@@ -17,6 +17,7 @@ from fastgda.assessment.estimates import (
     gain_on,
 )
 from fastgda.graph.graph import Graph
+from fastgda.io.names import listed
 from fastgda.labels.drawing import Labels
 from fastgda.labels.informing import FEWEST_LABELS
 from fastgda.labels.stacking import fit_stack
@@ -35,7 +36,6 @@ class Assessment:
     Attributes:
         precision: With `recall`, of flagging `positive_class` at `threshold`, or without one where
             it is the prediction.
-        flagged: How many nodes that flags.
         gain: In accuracy over the unadapted model, on labels that the result was not fitted to.
         basis: What the estimates rest on, and what they assume.
     """
@@ -47,7 +47,6 @@ class Assessment:
     gain: Estimate | None
     positive_class: str
     threshold: float | None
-    flagged: int
     basis: str
     moved: tuple[Drift, ...] = field(default=())
 
@@ -67,14 +66,33 @@ class Assessment:
     def alarms(self) -> list[Drift]:
         return [each for each in self.moved if each.drift > ALARM]
 
+    def breaches(
+        self,
+        *,
+        max_drift: float | None = None,
+        min_accuracy: float | None = None,
+        min_precision: float | None = None,
+        min_recall: float | None = None,
+    ) -> list[str]:
+        """A sentence for each limit that is passed, or that cannot be checked."""
+        found = []
+        if max_drift is not None and not self.moved:
+            found.append("Drift cannot be checked, as the model has no profile.")
+        elif max_drift is not None and (top := self.moved[0]).drift > max_drift:
+            found.append(f"A drift of {top.drift:.2f} is above the limit of {max_drift:g}: {top}.")
+        limits = {"accuracy": min_accuracy, "precision": min_precision, "recall": min_recall}
+        for name, limit in limits.items():
+            if limit is not None and (estimate := getattr(self, name)) is None:
+                found.append(f"There is no estimate of {name} to check.")
+            elif limit is not None and estimate.value < limit:
+                found.append(f"Estimated {name}, {estimate}, is below the limit of {limit:.1%}.")
+        return found
+
     def to_dict(self) -> dict[str, Any]:
         names = "accuracy", "precision", "recall", "gain"
         values = {name: (each := getattr(self, name)) and each._asdict() for name in names}
-        shares = self.class_shares and {k: each._asdict() for k, each in self.class_shares.items()}
-        others = {
-            name: getattr(self, name)
-            for name in ("positive_class", "threshold", "flagged", "basis")
-        }
+        shares = {name: each._asdict() for name, each in (self.class_shares or {}).items()} or None
+        others = {name: getattr(self, name) for name in ("positive_class", "threshold", "basis")}
         drift = [each._asdict() for each in self.moved if each.drift]
         return values | others | {"class_shares": shares, "drift": drift}
 
@@ -90,10 +108,7 @@ class Assessment:
             },
         }
         lines = [f"{name}: {each}" for name, each in figures.items() if each]
-        lines += [
-            f"drift {each.drift:.2f}: {each.feature!r}, {each.measure} {each.source:.3g} to {each.now:.3g}"
-            for each in self.alarms[:_PRINTED]
-        ]
+        lines += [f"drift {each.drift:.2f}: {each}" for each in self.alarms[:_PRINTED]]
         lines += [f"drift: {len(self.alarms) - _PRINTED:,} more"] * (len(self.alarms) > _PRINTED)
         lines += ["drift: none"] * bool(self.moved and not self.alarms)
         return "\n  ".join([self.basis, *lines])
@@ -102,16 +117,16 @@ class Assessment:
 def positive_class_of(
     stated: str | int | None, names: list[str], profile: Profile | None, own: Tensor
 ) -> int:
-    """The one stated, or the rarest: in the training graph, or else by the model's probabilities."""
+    """The one stated, or the rarest: in the training graph, or else by the model's scores."""
     if stated is None:
         return int(
             (own.mean(0) if profile is None else torch.tensor(profile.class_shares)).argmin()
         )
-    if str(stated) not in names and not (isinstance(stated, int) and 0 <= stated < len(names)):
-        raise ValueError(f"positive_class must be one of {', '.join(names[:20])}, not {stated!r}")
-    return (
-        stated if isinstance(stated, int) and 0 <= stated < len(names) else names.index(str(stated))
-    )
+    if isinstance(stated, int) and 0 <= stated < len(names):
+        return stated
+    if str(stated) not in names:
+        raise ValueError(f"positive_class must be one of {listed(names)}, not {stated!r}")
+    return names.index(str(stated))
 
 
 @torch.no_grad()
@@ -127,7 +142,10 @@ def assessed(
     positive: int,
     threshold: float | None,
 ) -> Assessment:
-    """Of the probabilities `scores`. `own` are the unadapted ones, and may be the same tensor."""
+    """Of the probabilities `scores`. `own` are the unadapted ones, and may be the same tensor.
+
+    No row of `scores` was fitted to its own label.
+    """
 
     def answers(p: Tensor, belief: Tensor) -> Answers:
         classes = p.argmax(1)
@@ -140,16 +158,13 @@ def assessed(
     )
     is_sample = labels is not None and labels.origin != "other"
     if labels is not None and is_sample and (len(labels.rows) >= FEWEST_LABELS or not has_profile):
-        labelled = scores[labels.rows] if labels.held_out is None else labels.held_out
-        beliefs = (
-            (sample, labelled)
-            if labels.held_out is not None
-            else _recalibrated(sample, labelled, labels)
-        )
-        found = from_labels(*map(answers, (sample, labelled), beliefs), labels, positive)  # type: ignore[call-arg,arg-type]
-        if labels.held_out is not None:
-            pair = (p.argmax(1) == labels.classes for p in (own[labels.rows], labelled))
-            gain = gain_on(*pair, labels.weights)  # type: ignore[call-arg]
+        labelled, is_fitted = scores[labels.rows], labels.held_out is not None
+        beliefs = [sample, labelled] if is_fitted else _recalibrated(sample, labelled, labels)
+        every, known = map(answers, (sample, labelled), beliefs)
+        found = from_labels(every, known, labels, positive)
+        if is_fitted:
+            was, now = (p.argmax(1) == labels.classes for p in (own[labels.rows], labelled))
+            gain = gain_on(was, now, labels.weights)
         how = (
             "drawn by to_label"
             if labels.origin == "to_label"
@@ -162,14 +177,13 @@ def assessed(
         belief = (logs / profile.temperature + logs.new_tensor(profile.bias)).softmax(1)
         final = answers(sample, belief if scores is own else sample)
         found = from_profile(answers(before, belief), final, profile, positive)
-        basis = "Estimates with 90% intervals, from the model's profile. They miss any change in what a class means."
-    else:
-        lacks = (
-            "no profile"
-            if profile is None
-            else "a profile that was made without held-out labels, or before 0.4"
+        basis = (
+            "Estimates with 90% intervals, from the model's profile. "
+            "They miss any change in what a class means."
         )
-        basis = f"There is nothing to estimate accuracy from: the model has {lacks}, and no random labels were given."
+    else:
+        lacks = "no profile" if profile is None else "no held-out accuracy in its profile"
+        basis = f"Accuracy cannot be estimated: the model has {lacks}, and no random labels came."
     if labels is not None and not is_sample:
         basis += (
             f" The {len(labels.rows):,} labels were not drawn at random, so they give no estimate."
@@ -182,9 +196,8 @@ def assessed(
             summary_of(graph, own.argmax(1) if is_by_node else None), profile, feature_names
         )
     shares = dict(zip(class_names, found.shares, strict=True)) if found.shares else None
-    flagged = int(answers(scores, scores).flagged.sum())
     return Assessment(
-        *found[:3], shares, gain, class_names[positive], threshold, flagged, basis, tuple(moved)
+        *found[:3], shares, gain, class_names[positive], threshold, basis, tuple(moved)
     )
 
 

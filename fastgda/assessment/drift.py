@@ -20,9 +20,14 @@ _LEAST_LOG_STD, FEWEST_NONZEROS = 0.25, 5
 class Drift(NamedTuple):
     feature: str
     drift: float  # an effect size, less what sampling could explain
-    measure: str  # that moved most: "mean", "size" or "share of non-zeros"
+    measure: str  # that moved most: "mean", "typical size" or "share of non-zeros"
     source: float
     now: float
+
+    def __str__(self) -> str:
+        return (
+            f"the {self.measure} of {self.feature!r} went from {self.source:.3g} to {self.now:.3g}"
+        )
 
 
 class Summary(NamedTuple):
@@ -75,7 +80,7 @@ def summary_of(graph: Graph, answers: Tensor | None) -> Summary:
 
 
 def drift_of(now: Summary, profile: Profile, names: list[str] | None) -> list[Drift]:
-    """The most moved first. Each column is compared in three ways, and the largest effect counts."""
+    """The most moved first. Of a column's three comparisons, the largest effect counts."""
     rows = min(profile.nodes, _SAMPLED_ROWS)
     mean, std, nonzeros, log_mean, log_std = (
         torch.tensor(getattr(profile, f"feature_{name}"), dtype=torch.float64)
@@ -92,7 +97,7 @@ def drift_of(now: Summary, profile: Profile, names: list[str] | None) -> list[Dr
         size = _apart(log_mean, now.log_mean, log_std, now.log_std, _LEAST_LOG_STD)
         size = size - margin * (1 / counts[0] + 1 / counts[1]).sqrt()
         size[torch.minimum(*counts) < FEWEST_NONZEROS] = -torch.inf
-        effects["size"] = size, log_mean.exp(), now.log_mean.exp()
+        effects["typical size"] = size, log_mean.exp(), now.log_mean.exp()
     sizes, sources, currents = (torch.stack(each) for each in zip(*effects.values(), strict=True))
     largest, which = sizes.max(0, keepdim=True)
     names = names or [f"x{i}" for i in range(len(mean))]
@@ -111,7 +116,13 @@ def drift_of(now: Summary, profile: Profile, names: list[str] | None) -> list[Dr
         )
         effect = float(_apart(before, after, spread, other, _LEAST_LOG_STD)) - error
         found.append(
-            Drift(own_name("degree"), effect, "size", float(before.expm1()), float(after.expm1()))
+            Drift(
+                own_name("degree"),
+                effect,
+                "typical size",
+                float(before.expm1()),
+                float(after.expm1()),
+            )
         )
     if profile.homophily is not None and now.homophily is not None:
         effect = float(_angle(*torch.tensor([profile.homophily, now.homophily]))) - error

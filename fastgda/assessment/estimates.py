@@ -1,4 +1,4 @@
-"""Accuracy, precision, recall and class shares, with 90% intervals: from labels, or from a profile."""
+"""Accuracy, precision, recall and class shares with 90% intervals, from labels or a profile."""
 
 from typing import NamedTuple
 
@@ -26,6 +26,11 @@ class Estimate(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.value:.1%} ({self.low:.1%} to {self.high:.1%})"
+
+    def in_points(self) -> str:
+        """For a difference."""
+        value, low, high = (f"{100 * each:+.1f}" for each in self)
+        return f"{value} points (90% interval: {low} to {high})"
 
 
 class Estimates(NamedTuple):
@@ -142,13 +147,16 @@ def from_profile(own: Answers, final: Answers, profile: Profile, positive: int) 
     return Estimates(accuracy, precision, recall, shares)
 
 
-def gain_on(before: Tensor, after: Tensor, weights: Tensor | None = None) -> Estimate:
+def gain_on(before: Tensor, after: Tensor, weights: Tensor) -> Estimate:
     """In accuracy, from whether each labelled node was right `before` and is `after`."""
-    change = after.double() - before.double()
-    weights = torch.ones_like(change) if weights is None else weights.double()
-    value = float((weights * change).mean())
-    # Half a node each way, so that no change among few labels is not taken for certain.
-    error = float((weights * (change - value)).square().sum() + 1) ** 0.5 / len(change)
+    change, weights = after.double() - before.double(), weights.double() / len(weights)
+    value = float(weights @ change)
+    return gain_of(value, weights * (change - value), len(change))
+
+
+def gain_of(value: float, influences: Tensor, count: int) -> Estimate:
+    """One more node of `count` might have changed, so that few labels never seem certain."""
+    error = (float(influences.square().sum()) + count**-2) ** 0.5
     return Estimate(value, max(value - Z * error, -1), min(value + Z * error, 1))
 
 

@@ -18,9 +18,14 @@ class Crossings(NamedTuple):
 
     def __str__(self) -> str:
         return (
-            f"{self.before:,} reached {self.threshold:g} before and {self.after:,} do now: "
+            f"{self.before:,} nodes reached {self.threshold:g} before and {self.after:,} do now: "
             f"{len(self.up):,} rose to it, and {len(self.down):,} fell below it"
         )
+
+
+def check_threshold(threshold: float | None) -> None:
+    if threshold is not None and not 0 <= threshold <= 1:
+        raise ValueError(f"threshold must be a probability, from 0 to 1, not {threshold!r}")
 
 
 def crossings(before: Tensor, after: Tensor, threshold: float) -> Crossings:

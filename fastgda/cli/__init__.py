@@ -5,20 +5,20 @@ import typer
 from fastgda.cli.command import command
 from fastgda.cli.demo import demo
 from fastgda.cli.jobs import adapt, pretrain
-from fastgda.cli.runs import evaluate, report
-from fastgda.cli.serving import export, predict
+from fastgda.cli.runs import evaluate, report, to_label
+from fastgda.cli.serving import assess, export, predict
 from fastgda.cli.settings import methods
 
 app = typer.Typer(
     help="Fast domain adaptation for graph neural networks.",
     epilog="Exit codes: 0 done, 1 a bug, 2 bad input, 3 too little memory, 4 a failed read or "
-    "write, 130 and 143 stopped by Ctrl-C or SIGTERM.",
+    "write, 5 one of your limits was passed, 130 and 143 stopped by Ctrl-C or SIGTERM.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for function in pretrain, adapt, predict, evaluate, report, export, methods, demo:
+for function in pretrain, adapt, predict, assess, to_label, evaluate, report, export, methods, demo:
     app.command()(command(function))
 
 

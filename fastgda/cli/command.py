@@ -4,7 +4,7 @@ import functools
 import json
 import logging
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import is_dataclass
 from inspect import Parameter, Signature, signature
 from pathlib import Path
@@ -22,9 +22,13 @@ EXIT_CODES: list[tuple[tuple[type[BaseException], ...], int]] = [
 ]
 
 
+LIMIT_PASSED = 5
+
+
 class Answer(NamedTuple):
     text: str
     values: dict[str, Any]  # for --json
+    breaches: Sequence[str] = ()  # of the user's limits
 
 
 def _shared(
@@ -81,6 +85,8 @@ def command(function: Callable[..., Answer]) -> Callable[..., None]:
                 raise
             _fail("stopped by SIGTERM", 143, as_json)
         print(_as_json(answer.values) if as_json else answer.text)
+        if answer.breaches:
+            _fail(" ".join(answer.breaches), LIMIT_PASSED, as_json=False)
 
     keywords = [p.replace(kind=Parameter.KEYWORD_ONLY) for p in parameters]
     run.__signature__ = Signature(keywords)  # type: ignore[attr-defined]

@@ -6,7 +6,7 @@ import sys
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -24,8 +24,9 @@ from fastgda.cli.inputs import (
     Types,
     load_inputs,
 )
+from fastgda.cli.labels import Evidence, Limits, Listing
 from fastgda.cli.outputs import Given, check_apart
-from fastgda.cli.runs import Overwrite, run_values
+from fastgda.cli.runs import Overwrite, run_text, run_values
 from fastgda.cli.settings import checked_settings, make_method, split
 
 Device = Annotated[str | None, Option(help="Such as cpu or cuda. By default, the CPU.")]
@@ -145,6 +146,9 @@ def adapt(
     ] = None,
     embedding: Annotated[str | None, Option(help="The layer that gives the embedding.")] = None,
     batch_size: BatchSize = None,
+    evidence: Evidence,
+    listing: Listing,
+    limits: Limits,
     own: OwnModel,
     types: Types,
     reading: ReadingOptions,
@@ -165,7 +169,8 @@ def adapt(
     check = partial(check_run_destination, out, files["scores"], files["report"])
     with job.running(given, [out, *files.values()], check) as options:
         writes = is_writer(out)
-        module, target, stated = load_inputs(model, nodes, edges, own, reading, types)
+        module, target, stated = loaded = load_inputs(model, nodes, edges, own, reading, types)
+        options |= evidence.options(loaded, listing, reading)
         if source_nodes is not None:
             if stated["node_type"] is not None:
                 raise ValueError("a source with several types is given in Python, as source=")
@@ -182,11 +187,20 @@ def adapt(
         )
         if not writes:
             raise Exit
+        breaches = limits.breaches(result.assessment) if limits else []
+        others = [str(each) for each in (evidence.labels, source_nodes, source_edges) if each]
+        record = replace(
+            result.report,
+            inputs=(str(model), *(result.report.inputs or [str(nodes)]), *others),
+            input_cautions=(*breaches, *result.report.input_cautions),
+        )
+        result = replace(result, report=record)
         job.start_writing()
         result.save(out, **files, overwrite=job.overwrite)
     files = {"run": out} | files
     lines = (f"{name}: {path}" for name, path in files.items())
-    return Answer("\n".join([str(result), *lines]), files | run_values(result))
+    values = files | run_values(result) | {"breaches": breaches}
+    return Answer("\n".join([run_text(result), *lines]), values, breaches)
 
 
 def is_writer(out: Path) -> bool:

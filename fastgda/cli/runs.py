@@ -1,4 +1,4 @@
-"""The commands that look at a saved run: `evaluate` and `report`."""
+"""The commands that look at a saved run: `evaluate`, `report` and `to-label`."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,76 +8,53 @@ from typer import Argument, Option
 
 import fastgda
 from fastgda.cli.command import Answer
-from fastgda.cli.inputs import Encoding, IdColumn, LabelColumn, is_image_folder, or_false
+from fastgda.cli.inputs import Encoding, IdColumn, LabelColumn
+from fastgda.cli.labels import LABELS, Listing
 from fastgda.cli.outputs import Given, check_apart
 
 if TYPE_CHECKING:
-    from torch import Tensor
-
     from fastgda.result import Result
 
 Run = Annotated[Path, Argument(help="A saved run.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier outputs.")]
-_LABELS = "A table of ids and labels, a whole graph with labels, or images filed by class."
 
 
 @dataclass
-class LabelOptions:
-    """By default, the columns are called as in the model's training table."""
+class LabelColumns:
+    """By default, they are called as in the model's training table."""
 
     id_column: IdColumn = None
     label_column: LabelColumn = None
     encoding: Encoding = None
 
-    def read(self, path: Path, result: "Result") -> "Tensor":
-        ids, classes = result.node_ids, result.class_names
-        if is_image_folder(path):
-            import pyarrow as pa
-
-            from fastgda.datasets.images import image_files
-
-            files = image_files(path, classes=classes)
-            names = [files.classes[label] if label >= 0 else "" for label in files.y.tolist()]
-            return fastgda.io.read_labels(
-                pa.table({"id": files.paths, "label": names}), ids, classes
-            )
-        return fastgda.io.read_labels(
-            path,
-            ids,
-            classes,
-            like=result.model,
-            id_column=or_false(self.id_column),
-            label_column=self.label_column,
-            encoding=self.encoding,
-        )
-
 
 def evaluate(
-    run: Run, labels: Annotated[Path, Argument(help=_LABELS)], *, reading: LabelOptions
+    run: Run,
+    labels: Annotated[Path, Argument(help=LABELS)],
+    *,
+    columns: LabelColumns,
+    listing: Listing,
 ) -> Answer:
     """Score a run against labels, before and after adaptation."""
-    from fastgda.evaluation import positive_class
     from fastgda.saving.runs import read_run, without_model
 
     result = without_model(read_run(run))
-    y = reading.read(labels, result)
-    evaluation, count = fastgda.evaluate(result, y), int((y >= 0).sum())
-    values = {name: scores._asdict() for name, scores in evaluation._asdict().items()}
-    positive = result.class_names[positive_class(y)] if len(result.class_names) == 2 else None
-    remark = "" if positive is None else f" The positive class of auprc is {positive!r}."
-    return Answer(
-        f"{count:,} of {len(y):,} nodes have a label.{remark}\n{evaluation}",
-        {"nodes": len(y), "labelled": count, "positive_class": positive, **values},
-    )
+    y = listing.read(labels, result.node_ids, result.class_names, result.model, columns)
+    evaluation = fastgda.evaluate(result, y)
+    text = str(evaluation)
+    if evaluation.gain is None and not result.report.is_multilabel:
+        text += "\nIf all other nodes are of one class, name it with --unlisted-class."
+    return Answer(text, {"nodes": len(y), "labelled": int((y >= 0).sum())} | evaluation.to_dict())
 
 
 def report(
     run: Run,
     out: Annotated[Path | None, Option(help="An HTML page to write.")] = None,
-    labels: Annotated[Path | None, Option(help=f"For the page. {_LABELS}")] = None,
+    labels: Annotated[Path | None, Option(help=f"For the page. {LABELS}")] = None,
     overwrite: Overwrite = False,
     *,
-    reading: LabelOptions,
+    columns: LabelColumns,
+    listing: Listing,
     given: Given,
 ) -> Answer:
     """Print what a run did and which files are its outputs, or write it as an HTML page."""
@@ -92,12 +69,51 @@ def report(
         outputs = saved.outputs()
         states = {True: "is this run's", False: "has been replaced or removed"}
         lines = (f"{path} {states[is_own]}" for path, is_own in outputs.items())
-        return Answer("\n".join([str(result), *lines]), {"outputs": outputs} | run_values(result))
-    result.write_report(
-        out, None if labels is None else reading.read(labels, result), overwrite=overwrite
+        return Answer(
+            "\n".join([run_text(result), *lines]), {"outputs": outputs} | run_values(result)
+        )
+    known = result.node_ids, result.class_names, result.model
+    y = None if labels is None else listing.read(labels, *known, columns)
+    result.write_report(out, y, overwrite=overwrite)
+    return Answer(f"{run_text(result)}\nreport: {out}", {"report": out} | run_values(result))
+
+
+def to_label(
+    run: Run,
+    count: Annotated[int, Argument(min=1, help="How many nodes.")],
+    *,
+    out: Annotated[Path, Option(help="The table to fill in: .csv, .tsv or .parquet.")],
+    overwrite: Overwrite = False,
+    given: Given,
+) -> Answer:
+    """List the nodes that are most worth labelling, with an empty column for their labels."""
+    from fastgda.io.scores import write_ids
+    from fastgda.saving.runs import read_run, without_model
+
+    check_apart([out], given)
+    result = without_model(read_run(run))
+    ids = result.node_ids.take(result.to_label(count).numpy())
+    write_ids(out, ids, overwrite=overwrite)
+    return Answer(
+        f"Fill in these {count:,} labels, and pass the file as --labels.\nnodes: {out}",
+        {"nodes": out, "ids": ids.to_pylist()},
     )
-    return Answer(f"{result}\nreport: {out}", {"report": out} | run_values(result))
+
+
+def run_text(result: "Result") -> str:
+    if result.report.is_multilabel:
+        return str(result)
+    lines = [str(result), str(result.assessment)]
+    if result.report.threshold is not None:
+        lines.append(f"For {result.assessment.positive_class!r}, {result.crossings()}.")
+    return "\n".join(lines)
 
 
 def run_values(result: "Result") -> dict[str, Any]:
-    return {"cautions": result.report.cautions} | result.report.to_dict()
+    values: dict[str, Any] = {}
+    if not result.report.is_multilabel:
+        values["assessment"] = result.assessment.to_dict()
+    if result.report.threshold is not None:
+        found = result.crossings()
+        values["crossings"] = found._asdict() | {"up": len(found.up), "down": len(found.down)}
+    return values | {"cautions": result.report.cautions} | result.report.to_dict()

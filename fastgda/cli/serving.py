@@ -1,4 +1,4 @@
-"""The commands that use a model as it is: `predict` and `export`."""
+"""The commands that use a model as it is: `predict`, `assess` and `export`."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -19,6 +19,7 @@ from fastgda.cli.inputs import (
     read_scores,
 )
 from fastgda.cli.jobs import BatchSize, Device, MemoryLimit, is_writer
+from fastgda.cli.labels import Evidence, Limits, Listing
 from fastgda.cli.outputs import Given, check_apart
 from fastgda.cli.runs import Overwrite, Run
 
@@ -96,6 +97,35 @@ def predict(
         f"scores: {out}",
     ]
     return Answer("\n".join(lines), {"scores": out, "nodes": count, "tally": asdict(tally)})
+
+
+def assess(
+    model: Model,
+    nodes: Nodes,
+    edges: Edges = None,
+    *,
+    device: Device = None,
+    memory_limit: MemoryLimit = None,
+    batch_size: BatchSize = None,
+    evidence: Evidence,
+    listing: Listing,
+    limits: Limits,
+    own: OwnModel,
+    types: Types,
+    reading: ReadingOptions,
+) -> Answer:
+    """Estimate how good a model's scores are on a graph, and rank what has drifted."""
+    loaded = load_inputs(model, nodes, edges, own, reading, types)
+    assessment = fastgda.assess(
+        loaded.model,
+        loaded.graph,
+        **loaded.options | evidence.options(loaded, listing, reading),
+        device=device,
+        memory_limit=memory_limit,
+        batch_size=batch_size,
+    )
+    breaches = limits.breaches(assessment)
+    return Answer(str(assessment), assessment.to_dict() | {"breaches": breaches}, breaches)
 
 
 def export(

@@ -117,7 +117,7 @@ class Relations:
 
     @classmethod
     def of(cls, graph: Any, rows: int, device: torch.device) -> "Relations":
-        """Of a `Graph` whose scores have that many rows. Whole graphs have no edges between them."""
+        """Of a `Graph` whose scores have that many rows. No edges join whole graphs."""
         if rows != graph.num_nodes:
             return cls(torch.empty(2, 0, dtype=torch.int64, device=device), None, None, rows)
         weight, fields = graph.edge_weight, graph.fields.only(["edge_type"])

@@ -17,6 +17,7 @@ from fastgda.io.bundles import is_bundle
 from fastgda.io.cells import Cells
 from fastgda.io.ids import first_respelt, positions
 from fastgda.io.labels import encode_labels
+from fastgda.io.names import listed
 from fastgda.io.options import Options
 from fastgda.io.read import is_path, read_graph
 from fastgda.io.reading import Reading
@@ -34,12 +35,17 @@ def read_labels(
     id_column: str | bool | None = None,
     label_column: str | None = None,
     encoding: str | None = None,
+    listed_class: str | None = None,
+    unlisted_class: str | None = None,
 ) -> Tensor:
     """The class number of each of `node_ids`, or -1 where `labels` has none for it.
 
     `labels` is a table of ids and labels in any order, or a file that holds a whole graph. Other
     columns, and rows of other ids, are ignored. `like` gives the default names of the two columns.
+    With `listed_class` the table needs only ids, which all have that class. With `unlisted_class`,
+    so have all nodes that it does not name.
     """
+    every, other = (_number(each, class_names) for each in (listed_class, unlisted_class))
     before = Reading.of(like) or Reading()
     options = Options(
         id_column, label_column, labelled=True, class_names=class_names, before=before
@@ -51,7 +57,7 @@ def read_labels(
         name, known, y = str(labels), graph.node_ids, graph.y
     else:
         with Table(labels, "label", encoding) as table:
-            name, (known, y) = table.name, _read_label_table(table, options)
+            name, (known, y) = table.name, _read_label_table(table, options, every)
     ids = node_ids if isinstance(node_ids, pa.ChunkedArray) else pa.chunked_array([node_ids])
     rows = torch.from_numpy(positions(known, ids)[0])
     unused = known.filter(np.bincount(rows + 1, minlength=len(known) + 1)[1:] == 0)
@@ -67,7 +73,7 @@ def read_labels(
         )
     if len(unused):
         _log.warning(f"{name}: {len(unused):,} of its {len(known):,} ids are not in the graph.")
-    return y
+    return y if other is None else y.masked_fill(rows < 0, other)
 
 
 def read_scores(
@@ -109,11 +115,26 @@ def read_scores(
     return pd.DataFrame({name: values[rows] for name, values in columns.items()})
 
 
-def _read_label_table(table: Table, options: Options) -> tuple[pa.Array, Tensor]:
+def _number(name: str | None, class_names: Sequence[str]) -> int | None:
+    names = [*map(str, class_names)]
+    if name is not None and str(name) not in names:
+        raise ValueError(f"the class {name!r} is not one of {listed(names)}")
+    return None if name is None else names.index(str(name))
+
+
+def _read_label_table(table: Table, options: Options, every: int | None) -> tuple[pa.Array, Tensor]:
     table.expect(
         [name for name in (options.id_column, options.label_column) if isinstance(name, str)]
     )
-    label = node_table.label_column(table, options)
+    if every is not None:
+        if (key := node_table.id_column(table, options)) is None:
+            raise ValueError(f"{table.name}: set id_column to the column that lists the nodes")
+        ids = node_table.node_ids(table, key, table.read([key])[0], options).unique()
+        return ids, torch.full([len(ids)], every)
+    try:
+        label = node_table.label_column(table, options)
+    except ValueError as error:
+        raise ValueError(f"{error}; if all its rows have one class, set listed_class") from None
     key = node_table.id_column(table, options, [label])
     cells = table.read([label] if key is None else [key, label])
     ids = node_table.node_ids(table, key, cells[0], options)

@@ -35,11 +35,9 @@ def write_scores(
     `path` ends in .parquet, .csv or .tsv; the last two may add .gz or .zst. In CSV and TSV, text
     that a spreadsheet would run as a formula gets a leading apostrophe. Parquet keeps every byte.
     With `multilabel`, the prediction is the labels above 0.5, joined by bars. Unadapted
-    probabilities `before` add `prediction_before` and `before_CLASS`, and `crossed` adds that column.
+    probabilities `before` add `prediction_before` and `before_CLASS`; `crossed` adds its own.
     """
-    from pyarrow import csv, parquet
-
-    suffix, compression = scores_format(path)
+    suffix, _ = scores_format(path)
     scores = torch.as_tensor(probabilities).detach().cpu().float()
     if scores.shape != (len(node_ids), len(class_names)):
         raise ValueError(
@@ -71,7 +69,19 @@ def write_scores(
         found["crossed"] = pa.array(["down", None, "up"]).take(
             torch.as_tensor(crossed).cpu().numpy() + 1
         )
-    table = pa.table(found)
+    _write(path, pa.table(found), overwrite)
+
+
+def write_ids(path: str | Path, ids: pa.Array, *, overwrite: bool = False) -> None:
+    """With an empty column `label`."""
+    ids = _as_spreadsheet_text(ids) if scores_format(path)[0] in SEPARATORS else ids
+    _write(path, pa.table({"id": ids, "label": pa.nulls(len(ids), pa.string())}), overwrite)
+
+
+def _write(path: str | Path, table: pa.Table, overwrite: bool) -> None:
+    from pyarrow import csv, parquet
+
+    suffix, compression = scores_format(path)
     with (
         atomic_write(path, overwrite=overwrite) as staged,
         pa.output_stream(staged, compression) as stream,

@@ -1,8 +1,8 @@
 """Drawing nodes to label, and telling how given labels were drawn.
 
 `to_label` is priority sampling (Duffield, Lund and Thorup, 2007) in a fixed order that depends only
-on the model's own scores and the edges. So a set of labels shows whether it came from there, and each
-one's chance of being drawn is known.
+on the model's own scores and the edges. So a set of labels shows whether it came from there, and
+each one's chance of being drawn is known.
 """
 
 import math
@@ -20,6 +20,7 @@ Origin = Literal["random", "to_label", "other"]
 _FLOOR = 0.15  # of the mean chance, which every node has, so that no weight is very large
 _ANSWERED = 0.5  # of the drawn nodes, at least, for a set of labels to count as that draw
 _UNLIKELY = 4.0  # standard errors by which labelled nodes' scores must differ to show a bias
+_GROWTH = 4
 _COMPARED = 1 << 14
 
 
@@ -59,7 +60,7 @@ def known_labels(given: Any, count: int, classes: int | None = None) -> Tensor:
         )
     if classes is not None and labels.max() >= classes:
         raise ValueError(
-            f"there is a label {int(labels.max())}, but the model has {classes} classes"
+            f"labels must be below the model's {classes} classes, but one is {int(labels.max())}"
         )
     return labels.reshape(-1).long()
 
@@ -76,7 +77,7 @@ def examined(
     if are_random is None and (weights := _weights_if_drawn(rows, own, relations)) is not None:
         return found._replace(weights=weights, origin="to_label")
     if are_random is None:
-        are_random = not _is_one_rare_class(found, own, profile) and _look_random(rows, own)
+        are_random = not is_list_of_one_class(found, own, profile) and look_random(rows, own)
     return found if are_random else found._replace(origin="other")
 
 
@@ -99,15 +100,15 @@ def _weights_if_drawn(rows: Tensor, own: Tensor, relations: Relations) -> Tensor
     return weights / weights.mean()
 
 
-def _is_one_rare_class(labels: Labels, own: Tensor, profile: Profile | None) -> bool:
-    """As in a file of chargebacks."""
+def is_list_of_one_class(labels: Labels, own: Tensor, profile: Profile | None) -> bool:
+    """As a file of chargebacks is: too alike for chance, even if that class's odds have grown."""
     shares = own.mean(0) if profile is None else torch.tensor(profile.class_shares)
-    first = int(labels.classes[0])
-    is_unlikely = float(shares[first]) ** len(labels.rows) < 0.05
-    return bool((labels.classes == first).all() and first != shares.argmax() and is_unlikely)
+    share = float(shares[first := int(labels.classes[0])])
+    chance = _GROWTH * share / (_GROWTH * share + 1 - share)
+    return bool((labels.classes == first).all()) and chance ** len(labels.rows) < 0.05
 
 
-def _look_random(rows: Tensor, own: Tensor) -> bool:
+def look_random(rows: Tensor, own: Tensor) -> bool:
     """Whether they rank as all nodes do by confidence, and by the rarest class's probability."""
     rarest = int(own.mean(0).argmin())
     for measure in (lambda p: p.amax(1), lambda p: p[:, rarest]):

@@ -17,7 +17,7 @@ from fastgda.methods.base import Decision
 from fastgda.methods.shares import EXACT_PASSES, share_bias
 from fastgda.methods.signals import sampled, standardised
 from fastgda.models.adapted import mixture
-from fastgda.models.informed import Informed, floored
+from fastgda.models.informed import Informed, floored, pinned
 from fastgda.models.predictor import Wrapper
 from fastgda.scale import nodes
 
@@ -76,7 +76,8 @@ def inform(
     expected = model.first_probabilities(logits[rows], at_rows[0])
     sample = model.first_probabilities(sampled(logits), sampled(opinions[0]))
     model.variance.copy_((sample * (1 - sample)).mean().clamp(min=1e-3))
-    spread = model.propagated(labels.of_all(len(free)), logits, opinions[0], relations)
+    given = labels.of_all(len(free))
+    spread = model.propagated(given, logits, opinions[0], relations)
 
     learnt = torch.zeros_like(expected)
     if can_fit:
@@ -109,7 +110,7 @@ def inform(
     if shares is not None:
         model.offset.copy_(share_bias(final, shares.to(final).clamp(min=1e-6), EXACT_PASSES))
         held_out = (held_out.log() + model.offset).softmax(1)
-    after = (final + model.offset).softmax(1)
+    after = pinned(final + model.offset, given).softmax(1)
     return Informing(model.eval(), after, labels._replace(held_out=held_out), decision)
 
 
@@ -168,7 +169,9 @@ def _judged(labels: Labels, free: Tensor, held_out: Tensor) -> Decision:
             f"The {count:,} labels {why} to refit the scores, so they only inform their neighbours."
         )
     else:
-        reason = f"The {count:,} labels recalibrated the scores, and informed their neighbours and nodes like them."
+        reason = (
+            f"The {count:,} labels recalibrated the scores, and informed nearby and similar nodes."
+        )
         reason += " They were not drawn at random, so the class shares stay." * (
             labels.origin == "other"
         )

@@ -1,4 +1,4 @@
-"""Ridge regression of the labels' residuals on the features of labelled nodes and their neighbours."""
+"""Ridge regression of the labels' residuals on the features of those nodes and their neighbours."""
 
 import torch
 import torch.nn.functional as F

@@ -24,6 +24,12 @@ def floored(logits: Tensor) -> Tensor:
     return logs - logs.mean(1, True)
 
 
+def pinned(logits: Tensor, given: Tensor) -> Tensor:
+    """A node that has a label gets it."""
+    truth = given[:, None] == torch.arange(logits.shape[1], device=given.device)
+    return torch.where(given[:, None] >= 0, (truth.to(logits.dtype) - 1) * 2 * _SUREST, logits)
+
+
 class Informed(Wrapper):
     """With q the base's logits: mixture(q, q + Σ weights[k] · opinion[k] + bias, weight) + offset.
 
@@ -116,7 +122,7 @@ class Informed(Wrapper):
     def propagated(
         self, given: Tensor, logits: Tensor, standard: Tensor, relations: Relations
     ) -> Tensor:
-        """The mean residual of the other labelled nodes within the paths, nearer 0 if they are few."""
+        """The mean residual of the other labelled nodes nearby, nearer 0 if they are few."""
         is_known = (given >= 0)[:, None].to(logits.dtype)
         truth = given[:, None] == torch.arange(self.num_classes, device=given.device)
         residuals = is_known * (truth.to(logits.dtype) - self.first_probabilities(logits, standard))
@@ -166,4 +172,5 @@ class Informed(Wrapper):
         )
         if (given := inputs.fields.of_scored().get(GIVEN_LABELS)) is not None:
             spread = self.propagated(given, logits, opinions[0], relations)
-        return self.combined(logits, opinions, spread, parts[1], parts[2], relations) + self.offset
+        final = self.combined(logits, opinions, spread, parts[1], parts[2], relations) + self.offset
+        return final if given is None else pinned(final, given)

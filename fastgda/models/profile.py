@@ -22,8 +22,8 @@ class Profile:
         confidence: The mean calibrated probability of the model's answers on the held-out nodes.
         homophily: The share of the edges that join nodes with the same answer.
         log_degree: The mean and the deviation of log(1 + degree).
-        feature_log_mean: Of log|x| over each column's non-zeros, as is `feature_log_std`. They are 0
-            for a column with fewer than five.
+        feature_log_mean: Of log|x| over each column's non-zeros, as is `feature_log_std`. They are
+            0 for a column with fewer than five.
         mean_degree: Edges into a node, as are the nine `degree_deciles`.
         feature_mean: Of each column, as are `feature_std` and the share of `feature_nonzeros`.
     """

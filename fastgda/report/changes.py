@@ -35,17 +35,33 @@ def moved(result: "Result") -> Tensor:
 
 
 def changed_nodes(result: "Result") -> list[Node]:
-    amounts, nodes = moved(result).topk(min(_ROWS, result.report.nodes))
+    """But for those that were given a label."""
+    amounts = moved(result)
+    if result.labels is not None:
+        amounts[result.labels.rows] = 0
+    amounts, nodes = amounts.topk(min(_ROWS, result.report.nodes))
     return _nodes(result, nodes[amounts >= 5e-4])
+
+
+def crossing_nodes(result: "Result", rows: Tensor) -> list[tuple[int | str, float, float]]:
+    """The first ids, with the positive class's probability before and after."""
+    rows, pair = rows[:_ROWS], (result.probabilities_before, result.probabilities)
+    before, after = (p[rows, result.positive_class].tolist() for p in pair)
+    return [*zip(result.node_ids.take(rows.cpu().numpy()).to_pylist(), before, after, strict=True)]
 
 
 def changed_edges(result: "Result") -> list[Edge]:
     """Removed and added edges, by how far their ends moved. A pair is listed once."""
     edits, amounts = result.edits, moved(result)
     found: list[Edge] = []
-    removed = None if edits.removed is None else result.original.edge_index[:, edits.removed]
+    removed = (
+        None
+        if edits.removed is None
+        else result.original.edge_index[:, edits.removed.to(result.original.device)]
+    )
     for change, edges in ("removed", removed), ("added", edits.added):
         if edges is not None:
+            edges = edges.to(amounts.device)
             best = amounts[edges].sum(0).topk(min(2 * _ROWS, edges.shape[1])).indices
             ends = zip(*(_nodes(result, end) for end in edges[:, best]), strict=True)
             found += {frozenset(pair): Edge(change, *pair) for pair in ends}.values()

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from fastgda.training.loop import Round
 
-_BINS = 20
+_BINS, FEWEST_IN_BIN = 10, 15
 
 
 class Curve(NamedTuple):
@@ -22,11 +23,9 @@ class Curve(NamedTuple):
     rounds: int
 
 
-class Histogram(NamedTuple):
-    before: list[float]  # heights
-    after: list[float]
-    start: float  # the value at the left edge; the right edge is 1
-    top: float  # the share of the nodes at full height
+class Bin(NamedTuple):
+    claimed: float  # the mean probability
+    found: float  # the share that was right
 
 
 def curves(history: Sequence[Round]) -> list[Curve]:
@@ -41,15 +40,22 @@ def curves(history: Sequence[Round]) -> list[Curve]:
     return found
 
 
-def confidence_histogram(before: Tensor, after: Tensor) -> Histogram:
-    """Of each node's highest probability, which is at least 1/C."""
-    start = 1 / before.shape[1]
-    first, second = (
-        p.amax(1).cpu().double().clamp(start, 1).histc(_BINS, start, 1) / len(p)
-        for p in (before, after)
-    )
-    top = float(max(first.max(), second.max()))
-    return Histogram((100 * first / top).tolist(), (100 * second / top).tolist(), start, top)
+def reliability(probabilities: Tensor, happened: Tensor, weights: Tensor) -> list[Bin]:
+    """In equal steps of probability, which are joined until each holds enough labels."""
+    order = probabilities.argsort()
+    ends = torch.searchsorted(probabilities[order], torch.arange(1, _BINS) / _BINS).tolist()
+    starts = [0]
+    for end in ends:
+        starts += [end] * (min(end - starts[-1], len(order) - end) >= FEWEST_IN_BIN)
+    return [
+        Bin(
+            *(
+                float(each[rows].double() @ weights[rows] / weights[rows].sum())
+                for each in (probabilities, happened)
+            )
+        )
+        for rows in order.tensor_split(starts[1:])
+    ]
 
 
 def dots(points: Tensor) -> str:

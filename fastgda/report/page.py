@@ -1,12 +1,18 @@
 """A result as HTML: one page with no scripts and nothing to fetch, or a summary for notebooks."""
 
+import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from torch import Tensor
 
-from fastgda.evaluation import Evaluation
+from fastgda.assessment.drift import ALARM
+from fastgda.assessment.thresholds import Crossings
+from fastgda.evaluation import evaluate, labelled
 from fastgda.report import changes, charts
+from fastgda.report.conclusion import conclusion_of, lead_of
 from fastgda.report.summary import Report
 
 if TYPE_CHECKING:
@@ -15,29 +21,47 @@ if TYPE_CHECKING:
 # Paul Tol's and Okabe and Ito's colours, which stay apart under colour blindness.
 _COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#332288", "#999933"]
 _OTHER_COLOUR = "#b3bac4"
-_LISTED_CLASSES = 40
+_LISTED_CLASSES, _LISTED_DRIFTS = 40, 10
+_THRESHOLDS = {0.1, 0.5, 0.9}
 
 
-def page(result: "Result", evaluation: Evaluation | None = None) -> str:
-    report, scores = result.report, (result.probabilities_before, result.probabilities)
-    colours, maps = _colours(report), []
-    for points, probabilities in zip(result.sample.maps(), scores, strict=True):
-        labels = probabilities[result.sample.nodes].argmax(1).cpu()
-        largest_first = labels.bincount().argsort(descending=True)[: len(labels.unique())].tolist()
-        maps.append([(colours[c], charts.dots(points[labels == c])) for c in largest_first])
+def page(result: "Result", labels: Tensor | Sequence[int] | None = None) -> str:
+    """Without `labels`, the evidence is the run's own, each from a fit that did not see it."""
+    report, assessment, crossings = result.report, None, None
+    if labels is None and result.labels is not None:
+        labels = result.labels.of_all(report.nodes)
+    evaluation = None if labels is None else evaluate(result, labels)
+    if not report.is_multilabel:
+        assessment = result.assessment
+        crossings = None if report.threshold is None else result.crossings()
+    lead = lead_of(evaluation)
     return _render(
         "page.html",
         report,
+        conclusion=conclusion_of(report, evaluation, assessment, crossings),
+        lead=lead,
         evaluation=evaluation,
-        confidence=[float(p.amax(1).mean()) for p in scores],
-        agreement=_agreement(result),
-        histogram=charts.confidence_histogram(*scores),
-        maps=maps,
-        same_embeddings=torch.equal(result.sample.before, result.sample.after),
+        assessment=assessment,
+        drift=[each for each in assessment.moved if each.drift][:_LISTED_DRIFTS]
+        if assessment
+        else [],
+        alarm=ALARM,
+        thresholds=_thresholds(result),
+        crossed={
+            name: changes.crossing_nodes(result, rows)
+            for name, rows in (
+                {"Rose to it": crossings.up, "Fell below it": crossings.down} if crossings else {}
+            ).items()
+            if len(rows)
+        },
+        reliability=_reliability(result, labels) if lead else [],
+        maps=_maps(result),
         sampled=len(result.sample.nodes),
         coloured=report.largest_classes(len(_COLOURS)),
-        curves=charts.curves(report.history),
-        nodes=changes.changed_nodes(result),
+        curves=[]
+        if report.is_unchanged
+        else [each for each in charts.curves(report.history) if each.high > each.low],
+        nodes=[] if report.is_multilabel or report.is_unchanged else changes.changed_nodes(result),
         edges=changes.changed_edges(result),
     )
 
@@ -56,7 +80,7 @@ def _render(template: str, report: Report, **values: Any) -> str:
     )
     environment.filters |= {
         "count": "{:,}".format,
-        "share": "{:.1%}".format,
+        "share": lambda value: "–" if math.isnan(value) else f"{value:.1%}",
         "figure": "{:.4g}".format,
         "words": lambda name: name.replace("_", " "),
     }
@@ -73,18 +97,37 @@ def _colours(report: Report) -> list[str]:
     return [own.get(c, _OTHER_COLOUR) for c in range(len(report.class_names))]
 
 
-def _agreement(result: "Result") -> list[float] | None:
-    """The share of the original edges that join one predicted class, before and after."""
-    report, graph = result.report, result.original
-    if (
-        not graph.num_edges
-        or graph.fields.node_type
-        or report.is_multilabel
-        or report.unit != "nodes"
-    ):
-        return None
-    source, target = result.original.edge_index
+def _thresholds(result: "Result") -> list[Crossings]:
+    """The user's, and some usual ones if there are two classes."""
+    report = result.report
+    is_telling = len(report.class_names) == 2 and not (report.is_multilabel or report.is_unchanged)
+    stated = set() if report.threshold is None else {report.threshold}
     return [
-        int(torch.count_nonzero(labels[source] == labels[target])) / len(source)
-        for labels in (result.probabilities_before.argmax(1).short(), result.predictions.short())
+        result.crossings(each) for each in sorted(stated | (_THRESHOLDS if is_telling else set()))
     ]
+
+
+def _reliability(result: "Result", labels: Any) -> list[list[charts.Bin]]:
+    """Before and after: of the positive class if there are two, and else of each answer."""
+    known, found = labelled(result, labels), []
+    for scores in result.probabilities_before, result.held_out_probabilities:
+        scores = scores.cpu()[known.rows]
+        classes = scores.argmax(1)
+        if scores.shape[1] == 2:
+            classes = torch.full_like(classes, result.positive_class)
+        claimed = scores.gather(1, classes[:, None])[:, 0].float()
+        found.append(charts.reliability(claimed, classes == known.classes, known.weights))
+    return found if len(known.rows) >= 2 * charts.FEWEST_IN_BIN else []
+
+
+def _maps(result: "Result") -> list[list[tuple[str, str]]]:
+    """Each class's colour and dots, before and after, if the embeddings have changed."""
+    report, sample, maps = result.report, result.sample, []
+    if report.is_multilabel or report.method == "auto" or torch.equal(sample.before, sample.after):
+        return []
+    scores, colours = (result.probabilities_before, result.probabilities), _colours(report)
+    for points, probabilities in zip(sample.maps(), scores, strict=True):
+        labels = probabilities[sample.nodes].argmax(1).cpu()
+        largest_first = labels.bincount().argsort(descending=True)[: len(labels.unique())].tolist()
+        maps.append([(colours[c], charts.dots(points[labels == c])) for c in largest_first])
+    return maps

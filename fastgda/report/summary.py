@@ -44,7 +44,7 @@ class Report:
     ranks: int = 1
     edges_dropped: int = 0  # rows of the edge table that named an unknown node
     nodes_added: int = 0  # that only the edge table names
-    input_cautions: tuple[str, ...] = ()  # about the tables
+    input_cautions: tuple[str, ...] = ()  # about the tables, and limits that were passed
     layers: dict[str, str] = field(default_factory=dict)  # "fast", or why it ran its own code
     is_multilabel: bool = False  # if so, shares are of the nodes that have each label
     unit: str = "nodes"  # or "graphs", which `nodes` then counts
@@ -71,14 +71,18 @@ class Report:
         ]
 
     @property
+    def is_unchanged(self) -> bool:
+        return not self.predictions_changed and self.largest_move < _NOTABLE_MOVE
+
+    @property
     def headline(self) -> str:
-        if not self.predictions_changed and self.largest_move >= _NOTABLE_MOVE:
+        if self.is_unchanged:
+            return f"All {self.nodes:,} predictions stay as the original model made them"
+        if not self.predictions_changed:
             return (
                 f"All {self.nodes:,} predictions keep their class, but probabilities moved by up "
                 f"to {100 * self.largest_move:.0f} points"
             )
-        if not self.predictions_changed:
-            return f"All {self.nodes:,} predictions stay as the original model made them"
         return (
             f"Adaptation changed {self.predictions_changed:,} of {self.nodes:,} predictions "
             f"({self.predictions_changed / self.nodes:.1%})"

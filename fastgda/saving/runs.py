@@ -1,6 +1,6 @@
 """A `Result` as JSON and tensors, and back."""
 
-from dataclasses import fields
+from dataclasses import fields, replace
 from itertools import permutations
 from pathlib import Path
 from typing import Any
@@ -145,6 +145,9 @@ def _decode(saved: Saved, model: nn.Module) -> Result:
                 f"{saved.path} was altered, or is too large: its features take {size >> 30:,} GiB"
             )
         x = decode_matrix(saved.group("features"), about["shape"], about["sparse"])
+        if "largest_move" not in saved.manifest["report"]:  # before format 3
+            move = float((scores["after"] - scores["before"]).abs().max())
+            report = replace(report, largest_move=move)
         return Result(
             model=model,
             probabilities=scores["after"],

@@ -26,7 +26,7 @@ ROOT = Path(__file__).parents[2]
 
 def read_scores(path):
     table = pd.read_csv(path, dtype={"id": str})
-    return table, torch.tensor(table.iloc[:, 2:].to_numpy(np.float32))
+    return table, torch.tensor(table.filter(regex="^p_").to_numpy(np.float32))
 
 
 def edit(path, change):
@@ -72,7 +72,7 @@ def test_the_commands_give_what_python_gives(cli):
     cli("report run --out page.html")
     assert Path("page.html").read_text() == Path(summary["report"]).read_text()
     cli("report run --out page.html --labels labels.csv --overwrite")
-    assert f"{scores['after']['auc']:.4f}" in Path("page.html").read_text()
+    assert f"{scores['after']['auc']:.1%}" in Path("page.html").read_text()
 
 
 @pytest.mark.parametrize("name", METHODS)

@@ -7,6 +7,7 @@ from html.parser import HTMLParser
 
 import pytest
 import torch
+from sklearn.calibration import calibration_curve
 from torch_geometric.data import Data
 
 import fastgda
@@ -14,7 +15,7 @@ from fastgda.methods.base import Decision
 from fastgda.report import Sample, changes, charts
 from fastgda.training.loop import Round
 from tests.examples import MODELS, WIDTH, messy_graph
-from tests.jobs import trained_job
+from tests.jobs import pretrained, trained_job
 
 BOLD = fastgda.GraphCTA(rounds=3, edge_rate=0.3, guard=False)
 NAMES = ["<script>document.title='ran'</script>", "=1+1", "\"'><img src=x>{{ 7 * 7 }}\x1b[2J"]
@@ -68,8 +69,8 @@ def test_a_browser_shows_the_page_and_runs_nothing(result, tmp_path):
     options = ["--headless", "--no-sandbox", "--disable-background-networking", "--dump-dom"]
     command = ["chromium", *options, f"--user-data-dir={tmp_path / 'profile'}", url]
     parsed = Parsed(subprocess.check_output(command, text=True, timeout=60))
-    assert f"fastgda: {result.report.headline}" in parsed.texts and NAMES[0] in parsed.texts
-    assert parsed.tags.count("svg") >= 5 and "script" not in parsed.tags
+    assert f"{result.report.headline}." in parsed.texts and NAMES[0] in parsed.texts
+    assert parsed.tags.count("svg") == 4 and "script" not in parsed.tags
 
 
 def test_the_most_changed_nodes_and_edges(result):
@@ -109,14 +110,55 @@ def test_curves_are_split_by_stage_and_skip_what_is_not_finite():
     assert (second.last, second.rounds) == (2, 1)
 
 
-def test_the_verdict(tmp_path):
-    model, _, target = trained_job()
+def title(result, folder, labels=None):
+    result.write_report(folder / "report.html", labels, overwrite=True)
+    return re.search("<h1>(.*)</h1>", (folder / "report.html").read_text(encoding="utf-8"))[1]
+
+
+def test_the_page_opens_with_what_the_labels_show(tmp_path):
+    model, _, target = pretrained(num_nodes=2000)
     result = fastgda.adapt(model, target)
-    calm = replace(result.report, predictions_changed=0, shares_after=result.report.shares_before)
-    assert not calm.cautions and "All 300 predictions stay" in str(calm)
-    assert "No warning signs" in page(replace(result, report=calm), tmp_path / "calm")
-    worse = page(replace(result, report=calm), tmp_path, result.probabilities_before.argmax(1))
-    assert "lower than before" in worse and "No warning signs" not in worse
+    assert title(result, tmp_path) == "The scores were adjusted, and no labels confirm it"
+    assert title(result, tmp_path, target.y) == "Adaptation improved the scores"
+    old = result.probabilities_before.argmax(1)
+    assert title(result, tmp_path, old) == "Adaptation made the scores worse"
+    few = torch.where(torch.arange(2000) < 5, target.y, -1)
+    assert "no labels confirm" in title(result, tmp_path, few)
+
+
+def test_an_unchanged_run_shows_no_empty_panels(tmp_path):
+    result = fastgda.adapt(torch.rand(50, 2).softmax(1), Data(num_nodes=50))
+    html = page(result, tmp_path)
+    assert "<h1>The scores were left as they were" in html and "cannot be estimated" in html
+    assert re.findall("<h2>(.*)</h2>", html) == [
+        "Predicted classes",
+        "What was decided",
+        "How it ran",
+    ]
+
+
+def test_a_rare_class_leads_with_average_precision(tmp_path):
+    shares = [0.9, 0.1]
+    model, _, target = pretrained(num_nodes=2000, num_classes=2, class_shares=(tuple(shares),) * 2)
+    result = fastgda.adapt(model, target, threshold=0.7)
+    html = page(result, tmp_path, target.y)
+    assert "<li>Average precision" in html and str(result.crossings()) in html
+
+
+def test_reliability_matches_scikit_learn():
+    claimed = torch.rand(3000)
+    happened = torch.rand(3000) < claimed**2
+    bins = charts.reliability(claimed, happened, torch.ones(3000).double())
+    found, mean = calibration_curve(happened, claimed, n_bins=10)
+    assert [*zip(*bins, strict=True)] == [pytest.approx(mean), pytest.approx(found)]
+
+
+def test_cautions():
+    model, _, target = trained_job()
+    report = fastgda.adapt(model, target).report
+    calm = replace(report, predictions_changed=0, shares_after=report.shares_before)
+    assert not calm.cautions and "keep their class, but probabilities moved" in str(calm)
+    assert "All 300 predictions stay" in str(replace(calm, largest_move=0))
 
     collapsed = replace(calm, predictions_changed=200, shares_after=(0.0, 0.0, 1.0))
     for words in "More than a third", "Every node is predicted as 'ok'", "'fraud' went from":

@@ -1,0 +1,97 @@
+"""Whether a run can be trusted, and why, in words for someone who does not know the method."""
+
+from typing import Literal, NamedTuple
+
+from fastgda.assessment import Assessment, Estimate
+from fastgda.assessment.thresholds import Crossings
+from fastgda.evaluation import Evaluation
+from fastgda.io.names import listed
+from fastgda.labels.informing import FEWEST_LABELS
+from fastgda.report.summary import Report
+
+_RARE = 0.25  # of the nodes, below which accuracy says little and average precision leads
+
+
+class Lead(NamedTuple):
+    """The one score by which a run is judged."""
+
+    name: str
+    meaning: str
+    before: float
+    after: float
+    gain: Estimate
+
+
+class Conclusion(NamedTuple):
+    tone: Literal["good", "bad", "warn", "plain"]
+    title: str
+    evidence: list[str]
+
+
+def lead_of(evaluation: Evaluation | None) -> Lead | None:
+    if evaluation is None or evaluation.gain is None:
+        return None
+    counts = {name: pair.after.labelled for name, pair in evaluation.by_class.items()}
+    (before, after), name = evaluation, evaluation.positive_class
+    if sum(counts.values()) < FEWEST_LABELS:
+        return None
+    if evaluation.auprc_gain and name and counts[name] < _RARE * sum(counts.values()):
+        meaning = f"how well {name!r} is ranked above the rest"
+        return Lead("Average precision", meaning, before.auprc, after.auprc, evaluation.auprc_gain)
+    meaning = "the share of the answers that are right"
+    return Lead("Accuracy", meaning, before.accuracy, after.accuracy, evaluation.gain)
+
+
+def conclusion_of(
+    report: Report,
+    evaluation: Evaluation | None,
+    assessment: Assessment | None,
+    crossings: Crossings | None,
+) -> Conclusion:
+    lead = lead_of(evaluation)
+    evidence = [*report.cautions, *_of_labels(report, evaluation, lead), f"{report.headline}."]
+    if crossings is not None and assessment is not None:
+        evidence.append(f"For {assessment.positive_class!r}, {crossings}.")
+    if assessment is not None:
+        evidence += _of_estimates(assessment, has_labels=lead is not None)
+
+    if lead and lead.gain.high < 0:
+        return Conclusion("bad", "Adaptation made the scores worse", evidence)
+    if report.cautions:
+        return Conclusion("warn", "Check these scores before you use them", evidence)
+    if report.is_unchanged:
+        return Conclusion("plain", "The scores were left as they were", evidence)
+    if lead is None:
+        return Conclusion("plain", "The scores were adjusted, and no labels confirm it", evidence)
+    if lead.gain.low > 0:
+        return Conclusion("good", "Adaptation improved the scores", evidence)
+    if lead.gain.value < 0:
+        return Conclusion("warn", "Adaptation may have made the scores worse", evidence)
+    return Conclusion("plain", "The labels show no clear gain or loss", evidence)
+
+
+def _of_labels(report: Report, evaluation: Evaluation | None, lead: Lead | None) -> list[str]:
+    if evaluation is None:
+        return []
+    if lead is None:
+        return [evaluation.basis] + [
+            f"Of the known {name!r}, {before.recall:.1%} were found before and "
+            f"{after.recall:.1%} are now."
+            for name, (before, after) in evaluation.by_class.items()
+            if name == evaluation.positive_class and after.labelled
+        ]
+    change = f"went from {lead.before:.1%} to {lead.after:.1%}: {lead.gain.in_points()}"
+    change = f"is {lead.after:.1%}" if report.is_unchanged else change
+    return [f"{lead.name}, {lead.meaning}, {change}.", evaluation.basis]
+
+
+def _of_estimates(assessment: Assessment, has_labels: bool) -> list[str]:
+    found = []
+    if not has_labels:
+        accuracy = assessment.accuracy
+        found.append(f"Accuracy is estimated at {accuracy}." if accuracy else assessment.basis)
+    if names := [each.feature for each in assessment.alarms]:
+        found.append(f"These have drifted since training, the most first: {listed(names, 3)}.")
+    elif assessment.moved:
+        found.append("No feature has drifted since training.")
+    return found
