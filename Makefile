@@ -4,13 +4,17 @@ PEERS := build/peers
 SIZES ?= full
 TIMINGS = -q --sizes $(SIZES) --benchmark-quiet
 
-.PHONY: demo test lint kernels gpu-check bench accuracy scaling
+.PHONY: demo test lowest lint kernels gpu-check bench accuracy scaling
 
 demo: .venv/.runtime
 	$(BIN)/fastgda demo
 
 test: .venv/.dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4
+
+# The tests on the oldest release of each dependency that pyproject.toml allows. It takes 8 GB.
+lowest: build/lowest/.ready
+	OMP_NUM_THREADS=1 NUMBA_CACHE_DIR=build/lowest/cache build/lowest/bin/python -m pytest -n auto --maxprocesses 4
 
 lint: .venv/.dev
 	$(BIN)/ruff check
@@ -58,6 +62,11 @@ scaling: .venv/.dev
 
 .venv/.dev: .venv/.runtime
 	$(BIN)/pip install torch==2.13.0 -e '.[dev]'
+	touch $@
+
+build/lowest/.ready: pyproject.toml
+	$(PYTHON) -m venv build/lowest
+	build/lowest/bin/pip install -e '.[dev]' $$($(PYTHON) tools/lowest_versions.py)
 	touch $@
 
 build/triton-3.6: | .venv/.dev

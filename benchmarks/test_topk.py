@@ -15,6 +15,11 @@ def chunked(queries, bank, k):
     return [torch.cat(column) for column in zip(*found, strict=True)]
 
 
+def require_faiss(device):
+    if not hasattr(pytest.importorskip("faiss"), "StandardGpuResources") and device.type == "cuda":
+        pytest.skip("this FAISS has no GPU support")
+
+
 CONTENDERS = {
     "fastgda": lambda *inputs: ops.topk(*inputs, backend="native"),
     "chunked torch": chunked,
@@ -43,7 +48,7 @@ CONTENDERS = {
 )
 def test_topk(race, case, who, device):
     if who == "FAISS":
-        pytest.importorskip("faiss")
+        require_faiss(device)
     *shape, k, precision = case
     bank = embeddings(*shape).to(device, getattr(torch, precision))
     queries = bank if bank.is_cuda else bank[:10_000]
@@ -64,7 +69,7 @@ def test_topk(race, case, who, device):
 )
 def test_approximate_topk(race, benchmark, case, who, device):
     if who == "FAISS":
-        pytest.importorskip("faiss")
+        require_faiss(device)
         if case[1] > 100_000 and device.type == "cpu":
             pytest.skip("takes minutes")
     bank = embeddings(*case).to(device)

@@ -28,6 +28,7 @@ def among_ranks(
     Yields the reason for working alone, where there are other ranks.
     """
     group = ranks.launched_group() if distributed is True else distributed or None
+    group = None if group is None else ranks.with_host(group)
     with ranks.joined(group):
         reason = None
         if (
@@ -49,6 +50,8 @@ def divided(
     obstacle = obstacle_to_dividing(job, scorer) if ranks.count() > 1 else None
     if obstacle:
         note_alone(scorer, obstacle)
+    else:
+        ranks.require_own_card(scorer.tiny.device)
     with (
         ranks.joined(None if obstacle else ranks.group()),
         batches.batched(batching := plan(job, scorer, graphs, limit, rows)),

@@ -196,8 +196,20 @@ def assessed(
             summary_of(graph, own.argmax(1) if is_by_node else None), profile, feature_names
         )
     shares = dict(zip(class_names, found.shares, strict=True)) if found.shares else None
+    precision = found.precision and found.precision.among(
+        int(answers(scores, scores).flagged.sum())
+    )
+    recall = found.recall and found.recall.among(found.shares[positive].value * len(scores))
     return Assessment(
-        *found[:3], shares, gain, class_names[positive], threshold, basis, tuple(moved)
+        found.accuracy,
+        precision,
+        recall,
+        shares,
+        gain,
+        class_names[positive],
+        threshold,
+        basis,
+        tuple(moved),
     )
 
 

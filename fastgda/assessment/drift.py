@@ -41,6 +41,7 @@ class Summary(NamedTuple):
     log_std: Tensor
     log_degree: tuple[float, float]  # the mean and deviation of log(1 + degree)
     homophily: float | None  # the share of the edges that join nodes with the same answer
+    hubs: float  # Kish's number of independent nodes behind the edges, (Σ degree)² / Σ degree²
 
 
 @torch.no_grad()
@@ -63,20 +64,17 @@ def summary_of(graph: Graph, answers: Tensor | None) -> Summary:
     log_mean, log_square = (each / used.clamp(min=1) for each in sums)
 
     degrees = graph.edge_index[1].bincount(minlength=graph.num_nodes)
+    hubs = graph.num_edges**2 / max(float(degrees.float().square().sum()), 1)
     degrees = nodes.sample(degrees, _SAMPLED_ROWS).float().log1p()
     ends = graph.edge_index[:, :: 1 + graph.num_edges // _SAMPLED_EDGES]
     ends, homophily = ends[:, ends[0] != ends[1]], None
     if answers is not None and ends.numel():
         homophily = float(torch.eq(*answers[ends.to(answers.device)]).float().mean())
-    columns = (
-        mean,
-        variance.sqrt(),
-        used / len(matrix.x),
-        log_mean,
-        (log_square - log_mean.square()).clamp(min=0).sqrt(),
-    )
+    log_std = (log_square - log_mean.square()).clamp(min=0).sqrt()
+    columns = mean, variance.sqrt(), used / len(matrix.x), log_mean, log_std
     log_degree = float(degrees.mean()), float(degrees.std(correction=0))
-    return Summary(len(matrix.x), *(each.cpu().double() for each in columns), log_degree, homophily)  # type: ignore[call-arg,arg-type]
+    rows = [each.cpu().double() for each in columns]
+    return Summary._make([len(matrix.x), *rows, log_degree, homophily, hubs])
 
 
 def drift_of(now: Summary, profile: Profile, names: list[str] | None) -> list[Drift]:
@@ -95,8 +93,9 @@ def drift_of(now: Summary, profile: Profile, names: list[str] | None) -> list[Dr
     if len(log_mean):  # a profile of format 2 has none
         counts = nonzeros * rows, now.nonzeros * now.rows
         size = _apart(log_mean, now.log_mean, log_std, now.log_std, _LEAST_LOG_STD)
-        size = size - margin * (1 / counts[0] + 1 / counts[1]).sqrt()
-        size[torch.minimum(*counts) < FEWEST_NONZEROS] = -torch.inf
+        fewer = torch.minimum(*counts)
+        size = size - _student(margin, fewer - 1) * (1 / counts[0] + 1 / counts[1]).sqrt()
+        size[fewer < FEWEST_NONZEROS - 0.5] = -torch.inf
         effects["typical size"] = size, log_mean.exp(), now.log_mean.exp()
     sizes, sources, currents = (torch.stack(each) for each in zip(*effects.values(), strict=True))
     largest, which = sizes.max(0, keepdim=True)
@@ -125,10 +124,16 @@ def drift_of(now: Summary, profile: Profile, names: list[str] | None) -> list[Dr
             )
         )
     if profile.homophily is not None and now.homophily is not None:
-        effect = float(_angle(*torch.tensor([profile.homophily, now.homophily]))) - error
+        effect = float(_angle(*torch.tensor([profile.homophily, now.homophily])))
+        effect -= max(error, margin * (2 / now.hubs) ** 0.5)
         found.append(Drift(own_name("homophily"), effect, "mean", profile.homophily, now.homophily))
     found.sort(key=lambda each: -each.drift)
     return [each if each.drift > 0 else each._replace(drift=0.0) for each in found]
+
+
+def _student(z: float, freedom: Tensor) -> Tensor:
+    """The quantile of Student's t that matches the normal one `z` (Peizer and Pratt, 1968)."""
+    return (freedom * (z**2 * (freedom - 5 / 6) / (freedom - 2 / 3) ** 2).expm1()).sqrt()
 
 
 def _apart(

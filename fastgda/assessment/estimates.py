@@ -1,5 +1,6 @@
 """Accuracy, precision, recall and class shares with 90% intervals, from labels or a profile."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -7,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fastgda.labels.drawing import Labels
+from fastgda.labels.stacking import FOLDS
 from fastgda.methods.shares import share_bias
 from fastgda.models.profile import Profile
 
@@ -26,6 +28,12 @@ class Estimate(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.value:.1%} ({self.low:.1%} to {self.high:.1%})"
+
+    def among(self, count: float) -> "Estimate":
+        """With ends that so few nodes can give."""
+        count = max(round(count), 1)
+        low, high = math.floor(self.low * count) / count, math.ceil(self.high * count) / count
+        return Estimate(self.value, low, high)
 
     def in_points(self) -> str:
         """For a difference."""
@@ -56,6 +64,9 @@ def from_labels(every: Answers, labelled: Answers, labels: Labels, positive: int
         labels.weights.to(every.belief),
         len(labels.rows),
     )
+    # The beliefs were fitted to these labels: either by cross-validation, whose variance is larger
+    # than it looks (Nadeau and Bengio, 2003), or with a sharpness and a bias for each class.
+    optimism = FOLDS / (FOLDS - 1) if labels.held_out is not None else 1 + (1 + classes) / count
     truth = F.one_hot(labels.classes, classes).to(every.belief)
 
     def mean_of(chance: Tensor, own_chance: Tensor, happened: Tensor) -> float:
@@ -71,7 +82,7 @@ def from_labels(every: Answers, labelled: Answers, labels: Labels, positive: int
         """Half as measured and half as believed, since few labels may hold no rare event."""
         measured = (weights * own_size * (happened - own_chance)).square().mean()
         believed = (size**2 * chance * (1 - chance)).mean() * weights.square().mean()
-        return float(measured + believed) / (2 * count)
+        return optimism * float(measured + believed) / (2 * count)
 
     def share(*parts: Tensor) -> Estimate:
         return _wilson(mean_of(*parts), variance(*parts), count)
@@ -149,7 +160,7 @@ def from_profile(own: Answers, final: Answers, profile: Profile, positive: int) 
 
 def gain_on(before: Tensor, after: Tensor, weights: Tensor) -> Estimate:
     """In accuracy, from whether each labelled node was right `before` and is `after`."""
-    change, weights = after.double() - before.double(), weights.double() / len(weights)
+    change, weights = after.float() - before.float(), weights.float() / len(weights)
     value = float(weights @ change)
     return gain_of(value, weights * (change - value), len(change))
 

@@ -4,6 +4,7 @@ import functools
 import json
 import logging
 import re
+import sys
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import is_dataclass
 from inspect import Parameter, Signature, signature
@@ -75,7 +76,7 @@ def command(function: Callable[..., Answer]) -> Callable[..., None]:
             answer = function(**values)
         except Exception as error:
             for kinds, code in EXIT_CODES:
-                if isinstance(error, kinds):
+                if isinstance(error, kinds) or (code == 3 and _is_full_device(error)):
                     _fail(_one_line(error, options), code, as_json)
             raise
         except KeyboardInterrupt:
@@ -92,6 +93,10 @@ def command(function: Callable[..., Answer]) -> Callable[..., None]:
     run.__signature__ = Signature(keywords)  # type: ignore[attr-defined]
     run.__annotations__ = {p.name: p.annotation for p in keywords}
     return run
+
+
+def _is_full_device(error: Exception) -> bool:
+    return isinstance(error, getattr(sys.modules.get("torch"), "OutOfMemoryError", ()))
 
 
 def _one_line(error: Exception, options: Collection[str]) -> str:

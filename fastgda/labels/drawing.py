@@ -43,11 +43,11 @@ def to_label(own: Tensor, relations: Relations, count: int, known: Labels | None
     """The first `count` rows in the order that are not `known`."""
     keys = _keys(own, relations)[0]
     if known is not None:
-        keys[known.rows.to(keys.device)] = math.inf
+        keys[known.rows.cpu()] = math.inf
     free = len(own) - (0 if known is None else len(known.rows))
     if not isinstance(count, int) or not 0 <= count <= free:
         raise ValueError(f"count must be a whole number up to the {free:,} unlabelled nodes")
-    return keys.topk(count, largest=False).indices
+    return keys.topk(count, largest=False).indices.to(own.device)
 
 
 def known_labels(given: Any, count: int, classes: int | None = None) -> Tensor:
@@ -82,17 +82,17 @@ def examined(
 
 
 def _keys(own: Tensor, relations: Relations) -> tuple[Tensor, Tensor]:
-    """And the chances: how often the model's answer would differ from a neighbour's or its own."""
+    """On the host. A chance grows with how often the answer would differ from a neighbour's."""
     link = relations.plain()
     around = (link.total(own, False) + own) / (link.degree(own, False) + 1)
     doubt = 1 - (own * around).sum(1).clamp(0, 1)
     chances = _FLOOR + (1 - _FLOOR) * doubt / doubt.mean().clamp(min=1e-9)
     lots = torch.rand(len(own), dtype=torch.float64, generator=torch.Generator().manual_seed(7919))
-    return lots.to(own.device) / chances, chances
+    return lots / chances.cpu(), chances.cpu()
 
 
 def _weights_if_drawn(rows: Tensor, own: Tensor, relations: Relations) -> Tensor | None:
-    keys, chances = _keys(own, relations)
+    (keys, chances), rows = _keys(own, relations), rows.cpu()
     drawn = int((keys <= (last := keys[rows].max())).sum())
     if _ANSWERED * drawn > len(rows) or (drawn / len(own)) ** len(rows) > 1e-6:
         return None

@@ -11,7 +11,7 @@ from fastgda.graph.matrix import FeatureMatrix
 from fastgda.graph.relations import Relations
 from fastgda.labels.drawing import Labels
 from fastgda.labels.residuals import fit_residuals
-from fastgda.labels.stacking import Stack, fit_stack, held_out_logits
+from fastgda.labels.stacking import Stack, fit_sharpness, fit_stack, held_out_logits
 from fastgda.methods.auto.ridge import Ridge
 from fastgda.methods.base import Decision
 from fastgda.methods.shares import EXACT_PASSES, share_bias
@@ -25,7 +25,7 @@ FEWEST_LABELS = 10  # with fewer, they only travel along the edges
 # The prior: no change of the label-free scores but in their sharpness, and some use of the labels.
 _SHARPNESS_PRECISION, _OPINION_PRECISION, _LABEL_PRECISION = 2.0, 10.0, 3.0
 _LABEL_WEIGHT = 0.25
-_DOUBTED_LABELS = 3  # the label-free scores keep the weight of this many labels
+_DOUBTED_LABELS = 16  # the label-free answers keep the weight of this many labels
 _ERRORS = 2.0  # by which held-out labels must speak against the correction
 _LINEAR_ROWS, _LINEAR_PENALTY = 1 << 14, 2.0
 
@@ -73,6 +73,7 @@ def inform(
     if can_fit:
         first = fit_stack(logits[rows], at_rows[:1], classes, precisions[:1])
         model.first.copy_(torch.cat(first))
+        model.sharpness.fill_(fit_sharpness(logits[rows], classes))
     expected = model.first_probabilities(logits[rows], at_rows[0])
     sample = model.first_probabilities(sampled(logits), sampled(opinions[0]))
     model.variance.copy_((sample * (1 - sample)).mean().clamp(min=1e-3))
@@ -99,7 +100,7 @@ def inform(
     model.bias.copy_(stack.bias)
     model.weight = len(rows) / (len(rows) + _DOUBTED_LABELS)
 
-    held_out = mixture(logits[rows], held_out, model.weight).softmax(1)
+    held_out = mixture(model.sharpness * logits[rows], held_out, model.weight).softmax(1)
     decision = _judged(labels, free[rows], held_out)
     if not decision.chosen:
         return Informing(base, free, labels._replace(held_out=free[rows]), decision)

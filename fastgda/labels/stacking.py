@@ -1,5 +1,6 @@
 """Logistic regression with one weight for each opinion, and a bias for each class."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -7,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 _BIAS_PRECISION = 1.0
-_STEPS, _FOLDS = 25, 5
+_STEPS, FOLDS = 25, 5
 
 
 class Stack(NamedTuple):
@@ -59,12 +60,22 @@ def fit_stack(
     return Stack(point[:count], point[count:])
 
 
+def fit_sharpness(logits: Tensor, classes: Tensor) -> float:
+    """The likeliest factor on the logits, which changes no answer. Its log has a prior of ±0.5."""
+    logs = torch.linspace(-1.5, 1.5, 31).tolist()
+
+    def loss(log: float) -> float:
+        return float(F.cross_entropy(math.exp(log) * logits, classes, reduction="sum")) + 2 * log**2
+
+    return math.exp(min(logs, key=loss))
+
+
 def held_out_logits(
     base: Tensor, opinions: Tensor, classes: Tensor, precisions: Tensor, start: Stack
 ) -> Tensor:
     """Each row's, from a stack that was fitted without it."""
-    logits, folds = torch.empty_like(base), torch.arange(len(base), device=base.device) % _FOLDS
-    for fold in range(_FOLDS):
+    logits, folds = torch.empty_like(base), torch.arange(len(base), device=base.device) % FOLDS
+    for fold in range(FOLDS):
         out, rest = folds == fold, folds != fold
         stack = fit_stack(base[rest], opinions[:, rest], classes[rest], precisions, start)
         logits[out] = stack.logits(base[out], opinions[:, out])

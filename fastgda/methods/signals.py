@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from fastgda.scale import nodes
+from fastgda_kernels.dense import inner
 
 _SAMPLED_NODES = 1 << 16
 _SHORT = 0.3  # of the mean square row: shorter rows are not stretched to unit length
@@ -32,7 +33,7 @@ def standard(scores: Tensor) -> Tensor:
 def standardised(scores: Tensor) -> tuple[Tensor, Tensor]:
     """The centred scores with a spread of 1, and the spread that they had."""
     scores = centred(scores)
-    size = (torch.dot(scores.flatten(), scores.flatten()) / scores.numel()).sqrt().clamp(min=1e-12)
+    size = (inner(scores, scores) / scores.numel()).sqrt().clamp(min=1e-12)
     return scores.div_(size), size
 
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from fastgda.io.arrays import as_tensor
 from fastgda.scale import ranks, scratch
+from fastgda_kernels.backends import with_float64
 from fastgda_kernels.em import Samples
 
 _CHUNK_ELEMENTS = 2**25
@@ -57,7 +58,7 @@ def as_dataset(
             "x must be real, dense and not empty, with the shape (samples, features) or "
             f"(batch, samples, features); got {x.dtype} of the shape {tuple(x.shape)}"
         )
-    batched, device = x.ndim == 3, torch.device(device or x.device)
+    batched, device = x.ndim == 3, with_float64(torch.device(device or x.device))
     x = x if batched else x[None]
 
     def per_sample(values: Any, name: str, whole: bool) -> Tensor | None:

@@ -29,7 +29,10 @@ class Given:
             fields["means"] = self._read(means, "means_init", (k, d))
         if precisions is not None:
             shape = {"full": (k, d, d), "tied": (d, d), "diag": (k, d), "spherical": (k,)}
+            rounding = torch.finfo(torch.result_type(as_tensor(precisions), 1.0)).eps
             precisions = self._read(precisions, "precisions_init", shape[self.covariance_type])
+            if self.covariance_type in ("full", "tied"):
+                precisions = _definite(precisions, rounding)
             root = whiten(precisions.reshape(self._covariance_shape))  # root rootᵀ = Σ
             fields["covariances"] = root @ root.mT if root.ndim == 4 else root.square()
             fields["whiteners"] = whiten(fields["covariances"])
@@ -63,3 +66,13 @@ class Given:
         if not tensor.isfinite().all():
             raise ValueError(f"{name} contains NaN or infinity")
         return tensor.expand(self.shape[0], *shape).contiguous()
+
+
+def _definite(matrices: Tensor, rounding: float) -> Tensor:
+    """With fewer samples than features, a precision matrix's least eigenvalues are smaller than
+    the rounding of its entries. Those that this has made negative are raised again."""
+    values, vectors = torch.linalg.eigh(matrices)
+    noise = rounding * values.norm(dim=-1, keepdim=True)
+    if not (is_lost := (values > -noise) & (values < 1e-3 * noise)).any():
+        return matrices
+    return (vectors * noise.where(is_lost, values)[..., None, :]) @ vectors.mT

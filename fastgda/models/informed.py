@@ -31,7 +31,7 @@ def pinned(logits: Tensor, given: Tensor) -> Tensor:
 
 
 class Informed(Wrapper):
-    """With q the base's logits: mixture(q, q + Σ weights[k] · opinion[k] + bias, weight) + offset.
+    """For logits q: mixture(sharpness · q, q + Σ weights[k] · opinion[k] + bias, weight) + offset.
 
     The opinions are q, the unadapted logits, a linear model of q, the neighbours' mean of q and of
     that model, the residuals of labelled nodes nearby, and a ridge regression of those residuals.
@@ -60,6 +60,7 @@ class Informed(Wrapper):
         self.bounds, self.degree_moments = zeros(2, num_classes), zeros(2)
         self.means, self.sizes = zeros(_OPINIONS, num_classes), zeros(_OPINIONS)
         self.first, self.variance = zeros(1 + num_classes), zeros()
+        self.sharpness = nn.Buffer(torch.ones(()))
         self.extra = zeros(
             1 + _OPINIONS * num_classes * (num_classes <= _MANY_CLASSES), num_classes
         )
@@ -158,7 +159,7 @@ class Informed(Wrapper):
             self.weights, [*opinions, spread, learnt.clamp(-_SUREST, _SUREST)], strict=True
         ):
             proposed = torch.addcmul(proposed, opinion, weight)
-        return mixture(logits, proposed, self.weight)
+        return mixture(self.sharpness * logits, proposed, self.weight)
 
     def _informed(self, own: Tensor, free: Tensor, inputs: Inputs) -> Tensor:
         own, logits = floored(own), floored(free)

@@ -21,7 +21,7 @@ class LogScale(nn.Module):
     @classmethod
     def fitted(cls, x: Tensor, candidates: Sequence[int]) -> "LogScale | None":
         """For those whose non-zeros have a kurtosis that is large, and that the scale halves."""
-        sample, knees = x[:: max(1, len(x) // _SAMPLED_ROWS)].double().cpu().T, {}
+        sample, knees = x[:: max(1, len(x) // _SAMPLED_ROWS)].cpu().double().T, {}
         for column in candidates:
             values = sample[column][sample[column] != 0]
             if (kurtosis := _kurtosis(values)) > _HEAVY:

@@ -39,10 +39,15 @@ def record(
     is_multilabel = scorer.convention.is_multilabel
     if is_multilabel:
         before, after = before > 0.5, after > 0.5
-        shares, changed = [p.double().mean(0) for p in (before, after)], (before != after).any(1)
+        shares, changed = (
+            [p.sum(0).cpu().double() / len(p) for p in (before, after)],
+            (before != after).any(1),
+        )
     else:
         before, after = before.argmax(1), after.argmax(1)
-        shares = [torch.bincount(p, minlength=classes).double() / len(p) for p in (before, after)]
+        shares = [
+            torch.bincount(p, minlength=classes).cpu().double() / len(p) for p in (before, after)
+        ]
         changed = before != after
     return Report(
         method=method.name,

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from fastgda.scale import batches, ranks, scratch
+from fastgda_kernels.dense import inner
 
 _PIECE = 1 << 19  # numbers that a CPU takes at a time: temporaries then stay in its cache
 
@@ -32,7 +33,7 @@ def mean(x: Tensor, of: Callable[[Tensor], Tensor] = lambda rows: rows) -> Tenso
 
 def squares(x: Tensor) -> Tensor:
     """The sum of all squares."""
-    return summed(lambda part: torch.dot(part.flatten(), part.flatten()), x, cached=False)
+    return summed(lambda part: inner(part, part), x, cached=False)
 
 
 def mapped(function: Callable[..., Tensor], *matrices: Tensor, numbered: bool = False) -> Tensor:

@@ -41,6 +41,27 @@ def launched_group() -> "dist.ProcessGroup | None":
     return _own_groups.get(dist.group.WORLD)
 
 
+def with_host(group: "dist.ProcessGroup") -> "dist.ProcessGroup":
+    """`group`, or a new one of the same ranks if, like NCCL, it sends no tensors of the host."""
+    if "cpu:" in dist.get_backend_config(group):
+        return group
+    if group not in _own_groups:
+        members = dist.get_process_group_ranks(group)
+        options = {"backend": _backend(), "timeout": _TIMEOUT, "use_local_synchronization": True}
+        _own_groups[group] = _call(dist.new_group, members, **options)
+    return _own_groups[group]
+
+
+def require_own_card(device: torch.device) -> None:
+    """NCCL refuses two ranks on one card, with an error that looks like a lost rank."""
+    if device.type == "cuda" and count() > 1:
+        cards = values(str(torch.cuda.get_device_properties(device).uuid))
+        if len(set(cards)) < len(cards):
+            raise ValueError(
+                f"{len(cards)} ranks share {len(set(cards))} GPUs; start one rank for each GPU"
+            )
+
+
 @contextmanager
 def joined(group: "dist.ProcessGroup | None") -> Iterator[None]:
     """Within this, operations span the group. With None, this process works alone."""
@@ -200,6 +221,8 @@ def _backend() -> str:
 def _call(collective: Callable[..., Any], *args: Any, **options: Any) -> Any:
     try:
         return collective(*args, **options)
+    except torch.OutOfMemoryError:
+        raise
     except RuntimeError as error:
         raise ConnectionError(
             "another rank was lost or did not answer; run the job again to resume from its "

@@ -22,11 +22,12 @@ class Cost(NamedTuple):
     scores: int  # matrices of the logits' size
     backward: bool = True  # whether what autograd keeps of a forward pass comes on top
     features: int = 0  # dense copies, which the judge makes to hide columns
+    sorting: int = 0  # further bytes per edge on a GPU, where neighbour lists are made by a sort
 
 
 _COSTS = {
     **dict.fromkeys(("pretrain", "shot", "bnm"), Cost(2.5, 20, 0)),
-    "auto": Cost(1.8, 32, 7, backward=False, features=1),
+    "auto": Cost(1.8, 32, 7, backward=False, features=1, sorting=78),
     "graphcta": Cost(5.5, 100, 10, features=1),
     "gmmda": Cost(2.5, 32, 10, features=1),
     "soga": Cost(2.5, 70, 0),
@@ -123,6 +124,7 @@ def needs(cost: Cost, scorer: Scorer, graphs: Sequence[Graph]) -> Needs:
         per_edge = (_probe(scorer, _PROBE, 2 * _PROBE)[0] - kept) / _PROBE
     nodes, edges = (sum(sizes) / ranks.count() for sizes in zip(*map(_sizes, graphs), strict=True))
     narrow = cost.per_edge * scorer.uses_edges * edges + cost.scores * logits * nodes
+    narrow += cost.sorting * edges * (not scorer.tiny.x.is_cpu)
     features = scorer.tiny.x[0].nbytes * (not is_mostly_zeros(graphs[0].x))
     copied = features * (cost.features + (scorer.tiny.device != graphs[0].x.device))
     longest = max(graph.num_nodes for graph in graphs) / ranks.count()

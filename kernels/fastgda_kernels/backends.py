@@ -35,6 +35,11 @@ def backend_for(tensor: Tensor) -> Backend:
     return "gpu" if tensor.is_cuda and triton_works(tensor.device) else "plain"
 
 
+def with_float64(device: torch.device) -> torch.device:
+    """That device, or the host in place of one that has no float64, as Apple's GPUs do not."""
+    return torch.device("cpu") if torch.empty(0, device=device).is_mps else device
+
+
 @contextmanager
 def force(backend: Backend) -> Iterator[None]:
     """Use one back end in the whole process. With TRITON_INTERPRET=1, "gpu" takes CPU tensors."""

@@ -2,6 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from fastgda_kernels import dense
 from fastgda_kernels.dense import linear, unit_rows
 from tests.oracles.compare import assert_same_function
 
@@ -21,3 +22,10 @@ def test_unit_rows(device):
 def test_linear_of_transposed_matrices(rows):
     inputs = [torch.randn(300, rows).T, torch.randn(300, 65).T, torch.randn(65)]
     assert_same_function(linear, F.linear, inputs)
+
+
+def test_a_long_inner_product_goes_in_pieces(monkeypatch):
+    a, b, dot = torch.randn(9, 7), torch.randn(9, 7), torch.dot
+    monkeypatch.setattr(dense, "_LONGEST_DOT", 10)
+    monkeypatch.setattr(torch, "dot", lambda x, y: dot(x, y) if len(x) <= 10 else None)
+    torch.testing.assert_close(dense.inner(a, b), (a * b).sum())

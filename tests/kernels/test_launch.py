@@ -18,6 +18,17 @@ if os.fork() == 0:
 assert os.wait()[1] == 0
 """
 
+THREADS = """
+from concurrent.futures import ThreadPoolExecutor
+import numba, torch
+from fastgda_kernels.dense import linear
+
+x = torch.randn(2000, 64)
+with ThreadPoolExecutor(2) as pool:
+    found = [*pool.map(lambda _: linear(x, x[:64]).sum().item(), range(400))]
+assert len(set(found)) == 1 and numba.threading_layer() == "workqueue"
+"""
+
 NARROW = """
 import torch
 from fastgda_kernels._cpu.vectors import LANES
@@ -39,6 +50,11 @@ assert_same_function(
 @pytest.mark.skipif(sys.platform != "linux", reason="forks")
 def test_a_forked_child_can_still_run_kernels():
     subprocess.run([sys.executable, "-c", FORK], check=True)
+
+
+def test_two_threads_take_turns_under_numbas_fallback_layer():
+    fallback = {"NUMBA_THREADING_LAYER": "workqueue"}
+    subprocess.run([sys.executable, "-c", THREADS], check=True, env=os.environ | fallback)
 
 
 def test_a_processor_without_wide_vectors_gets_the_same_answers():

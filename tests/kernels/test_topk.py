@@ -63,6 +63,14 @@ def test_few_queries_in_a_rising_bank(device, dtype, h):
     assert_exact(torch.rand(3, h).to(dtype), bank.to(dtype), 3, device, 1e-5)
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64])
+def test_ties_go_to_the_lower_row_for_every_k(device, dtype):
+    queries, bank = (torch.randint(3, (rows, 4)).to(device, dtype) for rows in (9, 1100))
+    expected = (queries.double() @ bank.double().T).sort(descending=True, stable=True).indices
+    for k in 1, 5, 20, 200:
+        assert torch.equal(topk(queries, bank, k)[1], expected[:, :k])
+
+
 def test_no_queries():
     assert [x.shape for x in topk(torch.ones(0, 3), torch.ones(4, 3), 2)] == [(0, 2), (0, 2)]
 

@@ -241,3 +241,15 @@ def test_scoring_checks_its_input():
         model.fit(x).predict(x[:, :2])
     with pytest.raises(ValueError, match="domains"):
         model.predict(x, domains=1)
+
+
+@pytest.mark.parametrize("kind", ["full", "tied"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_fits_own_precisions_start_another_with_fewer_samples_than_features(kind, dtype):
+    x = 30 * torch.randn(12, 40, dtype=dtype)
+    first = GaussianMixture(2, covariance_type=kind, random_state=0).fit(x)
+    start = {
+        f"{name}_init": getattr(first, f"{name}_") for name in ("weights", "means", "precisions")
+    }
+    again = GaussianMixture(2, covariance_type=kind, **start).fit(x)
+    assert torch.equal(again.predict(x), first.predict(x))

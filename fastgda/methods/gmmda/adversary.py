@@ -46,6 +46,7 @@ def proxy_a_distance(source: Tensor, target: Tensor) -> float:
     generator = torch.Generator().manual_seed(0)  # the same samples before and after
     halves = [
         nodes.take(z, torch.randperm(ranks.size(z), generator=generator)[:_MEASURED])
+        .cpu()
         .double()
         .tensor_split(2)
         for z in (source, target)

@@ -124,8 +124,8 @@ def feature_shift(source: Tensor, labels: Tensor, target: Tensor) -> float:
 
     A change of class shares alone moves it only among such blends.
     """
-    means, precision, dimensions = gaussian_classes(source, labels)
-    offsets = means - target.double().mean(0)
+    means, precision, dimensions = gaussian_classes(source.cpu(), labels.cpu())
+    offsets = means - target.cpu().double().mean(0)
     gram = offsets @ precision @ offsets.T
     gram.diagonal().add_(1e-4 + 1e-12 * gram.trace())
     by_chance = dimensions * (1 / len(source) + 1 / len(target))

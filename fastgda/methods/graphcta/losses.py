@@ -13,7 +13,7 @@ from fastgda.graph.adjacency import Adjacency
 from fastgda.models.scorer import Output
 from fastgda.scale import batches, nodes, ranks
 from fastgda.scale.products import weighted_rows
-from fastgda_kernels.dense import class_sums, linear, softmax, unit_rows
+from fastgda_kernels.dense import class_sums, inner, linear, softmax, unit_rows
 from fastgda_kernels.infonce import contrast, invert, log_negatives, log_sampled
 
 
@@ -105,7 +105,7 @@ def graph_loss(
     def cosines(z: Tensor, near: Tensor, labels: Tensor) -> Tensor:
         """Their sum, spread evenly over the rows: one long product is quicker than many short."""
         opposite = F.embedding(labels, far).add_(near)
-        return (torch.dot(unit_rows(z).flatten(), opposite.flatten()) / len(z)).expand(len(z))
+        return (inner(unit_rows(z), opposite) / len(z)).expand(len(z))
 
     return (
         cross_entropy + batches.by_rows(cosines, output.embedding, near, labels, narrow=True).sum()

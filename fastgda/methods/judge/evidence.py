@@ -14,6 +14,7 @@ from fastgda.graph.matrix import FeatureMatrix
 from fastgda.methods.base import Problem, Source, scored
 from fastgda.methods.signals import centred, directions, sampled
 from fastgda.scale import batches, nodes
+from fastgda_kernels.dense import inner
 
 _HIDDEN = 4  # one column in this many
 _COMPARED_ROWS = 256
@@ -105,7 +106,7 @@ class HiddenColumns:
         """The weights, none negative, with which standardised scores best predict the reading."""
         assert self.reading is not None
         flat = [each.flatten() for each in (*opinions, self.reading)]
-        products = torch.stack([torch.dot(a, b) for a in flat[:-1] for b in flat]).cpu().double()
+        products = torch.stack([inner(a, b) for a in flat[:-1] for b in flat]).cpu().double()
         moments = products.view(len(opinions), -1) / len(flat[0])
         # Least squares with the Gram matrix L·Lᵀ is least squares on Lᵀ.
         root = torch.linalg.cholesky(moments[:, :-1] + 1e-3 * torch.eye(len(opinions)))

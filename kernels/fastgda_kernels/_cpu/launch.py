@@ -1,9 +1,10 @@
 """Compiling Numba kernels, and calling them on tensors with torch's threads."""
 
 import os
+import threading
 from bisect import bisect_left
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache, wraps
 from types import FunctionType
 from typing import Any
@@ -26,6 +27,7 @@ _ONLY_PRANGE = dict.fromkeys(
     ("comprehension", "reduction", "inplace_binop", "setitem", "numpy", "stencil", "fusion"), False
 )
 _forked = False
+_launching = threading.Lock()
 
 
 def routine(function: Callable[..., Any]) -> Any:
@@ -47,7 +49,8 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
         if not _forked:
             numba.set_num_threads(threads())
         arrays = (a.detach().numpy() if isinstance(a, Tensor) else a for a in args)
-        return _compiled(function, not _forked)(*arrays)
+        with nullcontext() if _forked else _turn():
+            return _compiled(function, not _forked)(*arrays)
 
     return launch
 
@@ -75,6 +78,11 @@ def balanced_bounds(pointer: Tensor) -> NDArray:
     work = int(starts[-1]) + rows[-1]
     goals = (work * worker // workers for worker in range(workers + 1))
     return np.array([bisect_left(rows, goal, key=lambda i: starts[i] + i) for goal in goals])
+
+
+def _turn() -> AbstractContextManager[Any]:
+    """Numba's fallback layer, the usual one on macOS, aborts if two threads launch at once."""
+    return _launching if numba.threading_layer() == "workqueue" else nullcontext()
 
 
 @cache

@@ -12,6 +12,7 @@ from fastgda_kernels.backends import backend_for, select
 
 EPSILON = 1e-12  # rows shorter than this are divided by it, as in torch's `normalize`
 _SHORT_ROWS = 16
+_LONGEST_DOT = 1 << 30
 reusing_memory = memory.reusing_memory
 
 
@@ -35,6 +36,14 @@ def softmax(x: Tensor) -> Tensor:
     if x.is_cpu and x.shape[1] < _SHORT_ROWS:
         return x.T.contiguous().softmax(0).T.contiguous()
     return x.softmax(1)
+
+
+def inner(a: Tensor, b: Tensor) -> Tensor:
+    """Σ a·b over two tensors of one shape. CUDA's `dot` takes fewer than 2³¹ elements."""
+    a, b = a.flatten(), b.flatten()
+    if len(a) <= _LONGEST_DOT:
+        return torch.dot(a, b)
+    return torch.stack([*map(torch.dot, a.split(_LONGEST_DOT), b.split(_LONGEST_DOT))]).sum()
 
 
 def class_sums(x: Tensor, labels: Tensor, classes: int) -> Tensor:

@@ -8,8 +8,10 @@ from torch import Tensor
 
 
 def reduce(values: Tensor, pointer: Tensor, members: Tensor, largest: bool) -> Tensor:
-    grouped = values.index_select(0, members)
-    return torch.segment_reduce(grouped, "max" if largest else "sum", offsets=pointer, unsafe=True)
+    """As bags, which need no gathered copy and which Apple's GPUs have. An empty bag gives 0."""
+    starts, mode = pointer[:-1].to(members.dtype), "max" if largest else "sum"
+    found = F.embedding_bag(members, values, starts, mode=mode)
+    return found.masked_fill_((pointer.diff() == 0)[:, None], -torch.inf) if largest else found
 
 
 def spread(values: Tensor, owner: Tensor) -> Tensor:

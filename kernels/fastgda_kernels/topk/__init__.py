@@ -28,7 +28,8 @@ def topk(
 ) -> tuple[Tensor, Tensor]:
     """The (n, k) scores and bank rows of each query's largest inner products, best first.
 
-    Scores are float32 (float64 for float64 inputs) and have no gradient.
+    Scores are float32 (float64 for float64 inputs) and have no gradient. In an exact search by
+    the native kernels, the lower row comes first among equal scores.
 
     Args:
         queries: (n, h).
@@ -72,7 +73,8 @@ def _topk(
     queries, bank = queries.contiguous(), bank.contiguous()
     large = len(bank) >= LARGE_BANK
     use_faiss = backend == "faiss" or (backend == "auto" and large and _faiss_suits(bank, k))
-    with torch.autocast(bank.device.type, enabled=False):
+    # FAISS works on the stream of the current card, whichever card has the tensors.
+    with torch.autocast(bank.device.type, enabled=False), torch.cuda.device_of(bank):
         plan = None if exact or not large else cells.plan(queries, bank, k, recall, probes, seed)
         if plan is None:
             return (faiss_index.search_all if use_faiss else search_all)(queries, bank, k)

@@ -20,6 +20,7 @@ from fastgda_kernels._gpu import (
     streamed_products,
     tile_settings,
 )
+from fastgda_kernels.topk.plain import ranked
 
 LARGEST_K = 32
 TASK_QUERIES = 128
@@ -73,7 +74,9 @@ def _search(
             for _ in range(tl.minimum(rounds, k)):
                 top = tl.max(s, 1)
                 taken, column = _first(s == top[:, None])
-                replaced = _first(best == worst[:, None])[0] & (top > worst)[:, None]
+                # Of equally bad results the highest row goes, so ties keep the lowest.
+                losers = tl.where(best == worst[:, None], best_rows, -2)
+                replaced = _first(losers == tl.max(losers, 1)[:, None])[0] & (top > worst)[:, None]
                 best = tl.where(replaced, top[:, None], best)
                 best_rows = tl.where(replaced, at + column[:, None], best_rows)
                 worst = tl.min(best, 1)
@@ -97,5 +100,4 @@ def search(
             _search[len(tasks), splits](
                 queries, bank, order, tasks, scores, rows, width, k, **settings
             )
-    ranked = scores.sort(dim=1, descending=True, stable=True)
-    return ranked.values[:, :k].contiguous(), rows.gather(1, ranked.indices[:, :k]).long()
+    return ranked(scores, rows.long(), k)

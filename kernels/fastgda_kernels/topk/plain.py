@@ -19,6 +19,23 @@ def no_results(queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
     )
 
 
+def ranked(scores: Tensor, rows: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """The k best of some results, in order. Of equal scores, the lower row comes first."""
+    rows, by_row = rows.sort(1)
+    scores, order = scores.gather(1, by_row).sort(dim=1, descending=True, stable=True)
+    return scores[:, :k].contiguous(), rows.gather(1, order[:, :k])
+
+
+def _best(products: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """Among them are the k best. Only a query with a tie at the last place needs a whole sort."""
+    scores, places = products.topk(count := min(k + 1, products.shape[1]))
+    if count > k:
+        tied = (scores[:, -1] == scores[:, -2]).nonzero()[:, 0]
+        found = products[tied].sort(dim=1, descending=True, stable=True)
+        scores[tied], places[tied] = (each[:, :count] for each in found)
+    return scores, places
+
+
 def search(
     queries: Tensor, bank: Tensor, k: int, passes: Iterable[tuple[Tensor, Tensor]]
 ) -> tuple[Tensor, Tensor]:
@@ -28,7 +45,7 @@ def search(
             mine = order[first:last]
             for at in range(start, stop, _BANK_ROWS):
                 part = bank[at : min(at + _BANK_ROWS, stop)].to(scores.dtype)
-                found = (queries[mine].to(scores.dtype) @ part.T).topk(min(k, len(part)))
-                scores[mine], best = torch.cat([scores[mine], found.values], 1).topk(k)
-                rows[mine] = torch.cat([rows[mine], found.indices + at], 1).gather(1, best)
+                found, places = _best(queries[mine].to(scores.dtype) @ part.T, k)
+                both = torch.cat([scores[mine], found], 1), torch.cat([rows[mine], places + at], 1)
+                scores[mine], rows[mine] = ranked(*both, k)
     return scores, rows

@@ -1,0 +1,7 @@
+"""Print the oldest release that pyproject.toml allows of each dependency, for pip."""
+
+import tomllib
+from pathlib import Path
+
+project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
+print(*(each.replace(">=", "==") for each in project["dependencies"] if ">=" in each))
