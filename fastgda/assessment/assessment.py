@@ -183,7 +183,9 @@ def assessed(
         )
     else:
         lacks = "no profile" if profile is None else "no held-out accuracy in its profile"
-        basis = f"Accuracy cannot be estimated: the model has {lacks}, and no random labels came."
+        basis = (
+            f"Accuracy cannot be estimated: the model has {lacks}, and there are no random labels."
+        )
     if labels is not None and not is_sample:
         basis += (
             f" The {len(labels.rows):,} labels were not drawn at random, so they give no estimate."

@@ -73,7 +73,7 @@ def inform(
     if can_fit:
         first = fit_stack(logits[rows], at_rows[:1], classes, precisions[:1])
         model.first.copy_(torch.cat(first))
-        model.sharpness.fill_(fit_sharpness(logits[rows], classes))
+        model.sharpness[0].fill_(fit_sharpness(logits[rows], classes))
     expected = model.first_probabilities(logits[rows], at_rows[0])
     sample = model.first_probabilities(sampled(logits), sampled(opinions[0]))
     model.variance.copy_((sample * (1 - sample)).mean().clamp(min=1e-3))
@@ -100,7 +100,10 @@ def inform(
     model.bias.copy_(stack.bias)
     model.weight = len(rows) / (len(rows) + _DOUBTED_LABELS)
 
-    held_out = mixture(model.sharpness * logits[rows], held_out, model.weight).softmax(1)
+    held_out = mixture(model.sharpness[0] * logits[rows], held_out, model.weight)
+    if can_fit:  # half the way, as these labels have been used already
+        model.sharpness[1].fill_(fit_sharpness(floored(held_out), classes) ** 0.5)
+    held_out = (model.sharpness[1] * held_out).softmax(1)
     decision = _judged(labels, free[rows], held_out)
     if not decision.chosen:
         return Informing(base, free, labels._replace(held_out=free[rows]), decision)

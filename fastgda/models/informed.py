@@ -31,10 +31,11 @@ def pinned(logits: Tensor, given: Tensor) -> Tensor:
 
 
 class Informed(Wrapper):
-    """For logits q: mixture(sharpness · q, q + Σ weights[k] · opinion[k] + bias, weight) + offset.
+    """t · mixture(s · q, q + Σ weights[k] · opinion[k] + bias, weight) + offset, for logits q.
 
     The opinions are q, the unadapted logits, a linear model of q, the neighbours' mean of q and of
     that model, the residuals of labelled nodes nearby, and a ridge regression of those residuals.
+    s and t are the two values of `sharpness`.
     """
 
     def __init__(
@@ -60,7 +61,7 @@ class Informed(Wrapper):
         self.bounds, self.degree_moments = zeros(2, num_classes), zeros(2)
         self.means, self.sizes = zeros(_OPINIONS, num_classes), zeros(_OPINIONS)
         self.first, self.variance = zeros(1 + num_classes), zeros()
-        self.sharpness = nn.Buffer(torch.ones(()))
+        self.sharpness = nn.Buffer(torch.ones(2))
         self.extra = zeros(
             1 + _OPINIONS * num_classes * (num_classes <= _MANY_CLASSES), num_classes
         )
@@ -159,7 +160,7 @@ class Informed(Wrapper):
             self.weights, [*opinions, spread, learnt.clamp(-_SUREST, _SUREST)], strict=True
         ):
             proposed = torch.addcmul(proposed, opinion, weight)
-        return mixture(self.sharpness * logits, proposed, self.weight)
+        return self.sharpness[1] * mixture(self.sharpness[0] * logits, proposed, self.weight)
 
     def _informed(self, own: Tensor, free: Tensor, inputs: Inputs) -> Tensor:
         own, logits = floored(own), floored(free)

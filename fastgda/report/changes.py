@@ -45,7 +45,7 @@ def changed_nodes(result: "Result") -> list[Node]:
 
 def crossing_nodes(result: "Result", rows: Tensor) -> list[tuple[int | str, float, float]]:
     """The first ids, with the positive class's probability before and after."""
-    rows, pair = rows[:_ROWS], (result.probabilities_before, result.probabilities)
+    rows, pair = rows[: _ROWS // 2], (result.probabilities_before, result.probabilities)
     before, after = (p[rows, result.positive_class].tolist() for p in pair)
     return [*zip(result.node_ids.take(rows.cpu().numpy()).to_pylist(), before, after, strict=True)]
 

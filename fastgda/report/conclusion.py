@@ -13,7 +13,7 @@ _RARE = 0.25  # of the nodes, below which accuracy says little and average preci
 
 
 class Lead(NamedTuple):
-    """The one score by which a run is judged."""
+    """A score by which a run is judged."""
 
     name: str
     meaning: str
@@ -28,18 +28,20 @@ class Conclusion(NamedTuple):
     evidence: list[str]
 
 
-def lead_of(evaluation: Evaluation | None) -> Lead | None:
+def leads_of(evaluation: Evaluation | None) -> list[Lead]:
+    """Accuracy, and before it average precision if the positive class is rare."""
     if evaluation is None or evaluation.gain is None:
-        return None
+        return []
     counts = {name: pair.after.labelled for name, pair in evaluation.by_class.items()}
     (before, after), name = evaluation, evaluation.positive_class
     if sum(counts.values()) < FEWEST_LABELS:
-        return None
-    if evaluation.auprc_gain and name and counts[name] < _RARE * sum(counts.values()):
-        meaning = f"how well {name!r} is ranked above the rest"
-        return Lead("Average precision", meaning, before.auprc, after.auprc, evaluation.auprc_gain)
-    meaning = "the share of the answers that are right"
-    return Lead("Accuracy", meaning, before.accuracy, after.accuracy, evaluation.gain)
+        return []
+    meaning = "the share of right answers"
+    leads = [Lead("Accuracy", meaning, before.accuracy, after.accuracy, evaluation.gain)]
+    if (gain := evaluation.auprc_gain) and name and counts[name] < _RARE * sum(counts.values()):
+        meaning = f"how well {name!r} is ranked first"
+        leads.insert(0, Lead("Average precision", meaning, before.auprc, after.auprc, gain))
+    return leads
 
 
 def conclusion_of(
@@ -48,41 +50,48 @@ def conclusion_of(
     assessment: Assessment | None,
     crossings: Crossings | None,
 ) -> Conclusion:
-    lead = lead_of(evaluation)
-    evidence = [*report.cautions, *_of_labels(report, evaluation, lead), f"{report.headline}."]
+    leads = leads_of(evaluation)
+    evidence = [*report.cautions, *_of_labels(report, evaluation, leads), f"{report.headline}."]
     if crossings is not None and assessment is not None:
         evidence.append(f"For {assessment.positive_class!r}, {crossings}.")
     if assessment is not None:
-        evidence += _of_estimates(assessment, has_labels=lead is not None)
+        evidence += _of_estimates(assessment, has_labels=bool(leads))
 
-    if lead and lead.gain.high < 0:
+    gains = [lead.gain for lead in leads]
+    if gains and gains[0].high < 0:
         return Conclusion("bad", "Adaptation made the scores worse", evidence)
     if report.cautions:
         return Conclusion("warn", "Check these scores before you use them", evidence)
     if report.is_unchanged:
         return Conclusion("plain", "The scores were left as they were", evidence)
-    if lead is None:
+    if not gains:
         return Conclusion("plain", "The scores were adjusted, and no labels confirm it", evidence)
-    if lead.gain.low > 0:
+    is_better, is_worse = any(gain.low > 0 for gain in gains), any(gain.high < 0 for gain in gains)
+    if is_better and is_worse:
+        return Conclusion("warn", "The ranking improved, but more answers are wrong", evidence)
+    if is_better:
         return Conclusion("good", "Adaptation improved the scores", evidence)
-    if lead.gain.value < 0:
+    if is_worse or all(gain.value < 0 for gain in gains):
         return Conclusion("warn", "Adaptation may have made the scores worse", evidence)
     return Conclusion("plain", "The labels show no clear gain or loss", evidence)
 
 
-def _of_labels(report: Report, evaluation: Evaluation | None, lead: Lead | None) -> list[str]:
+def _of_labels(report: Report, evaluation: Evaluation | None, leads: list[Lead]) -> list[str]:
     if evaluation is None:
         return []
-    if lead is None:
+    if not leads:
         return [evaluation.basis] + [
             f"Of the known {name!r}, {before.recall:.1%} were found before and "
             f"{after.recall:.1%} are now."
             for name, (before, after) in evaluation.by_class.items()
             if name == evaluation.positive_class and after.labelled
         ]
-    change = f"went from {lead.before:.1%} to {lead.after:.1%}: {lead.gain.in_points()}"
-    change = f"is {lead.after:.1%}" if report.is_unchanged else change
-    return [f"{lead.name}, {lead.meaning}, {change}.", evaluation.basis]
+    found = []
+    for lead in leads:
+        change = f"went from {lead.before:.1%} to {lead.after:.1%}: {lead.gain.in_points()}"
+        change = f"is {lead.after:.1%}" if report.is_unchanged else change
+        found.append(f"{lead.name}, {lead.meaning}, {change}.")
+    return [*found, evaluation.basis]
 
 
 def _of_estimates(assessment: Assessment, has_labels: bool) -> list[str]:

@@ -12,7 +12,7 @@ from fastgda.assessment.drift import ALARM
 from fastgda.assessment.thresholds import Crossings
 from fastgda.evaluation import evaluate, labelled
 from fastgda.report import changes, charts
-from fastgda.report.conclusion import conclusion_of, lead_of
+from fastgda.report.conclusion import conclusion_of, leads_of
 from fastgda.report.summary import Report
 
 if TYPE_CHECKING:
@@ -34,12 +34,12 @@ def page(result: "Result", labels: Tensor | Sequence[int] | None = None) -> str:
     if not report.is_multilabel:
         assessment = result.assessment
         crossings = None if report.threshold is None else result.crossings()
-    lead = lead_of(evaluation)
+    leads = leads_of(evaluation)
     return _render(
         "page.html",
         report,
         conclusion=conclusion_of(report, evaluation, assessment, crossings),
-        lead=lead,
+        leads=leads,
         evaluation=evaluation,
         assessment=assessment,
         drift=[each for each in assessment.moved if each.drift][:_LISTED_DRIFTS]
@@ -54,7 +54,7 @@ def page(result: "Result", labels: Tensor | Sequence[int] | None = None) -> str:
             ).items()
             if len(rows)
         },
-        reliability=_reliability(result, labels) if lead else [],
+        reliability=_reliability(result, labels) if leads else [],
         maps=_maps(result),
         sampled=len(result.sample.nodes),
         coloured=report.largest_classes(len(_COLOURS)),
