@@ -85,6 +85,8 @@ STANDARD = {
     "GCN": stock(pyg.GCN),
     "GraphSAGE": stock(pyg.GraphSAGE, norm="batch_norm"),
     "GAT": stock(pyg.GAT, heads=2),
+    "GATv2": stock(pyg.GAT, heads=2, v2=True),
+    "TransformerConv": two(pyg.TransformerConv, beta=True),
     "GIN": stock(pyg.GIN, train_eps=True),
     "jumping knowledge": stock(pyg.GCN, jk="cat"),
     "cached": two(pyg.GCNConv, cached=True),
@@ -108,7 +110,7 @@ STANDARD = {
 OTHERS = {
     "hand-written": HandWritten,
     "TAGConv": two(pyg.TAGConv, kind=Weighted, K=2),
-    "TransformerConv": two(pyg.TransformerConv),
+    "ResGatedGraphConv": two(pyg.ResGatedGraphConv),
     "max SAGE": two(pyg.SAGEConv, aggr="max"),
     "MLP": lambda: pyg.MLP([WIDTH, 16, CLASSES]),
     "Sequential": lambda: nn.Sequential(nn.Linear(WIDTH, 16), nn.ReLU(), nn.Linear(16, CLASSES)),

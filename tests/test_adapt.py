@@ -145,7 +145,7 @@ def test_bad_options(options, cause):
 
 
 def test_what_cannot_apply_is_said(caplog):
-    result = fastgda.adapt(MODELS["TransformerConv"](), messy_graph(), BOLD)
+    result = fastgda.adapt(MODELS["ResGatedGraphConv"](), messy_graph(), BOLD)
     assert "Edges are not adapted" in result.report.notes[0] in caplog.text
     assert result.report.edges_removed == result.report.edges_added == 0
 

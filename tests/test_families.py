@@ -64,8 +64,18 @@ def test_the_default_method(name, trusting, tmp_path):
 @pytest.mark.parametrize("name", BY_NODE)
 def test_graphcta(name, tmp_path):
     result, _ = assert_contracts(name, BOLD, tmp_path)
-    is_plain = name in ("own fields", "category codes")
-    assert is_plain or "Edges are not adapted" in result.report.notes[-1]
+    flips = name in (
+        "own fields",
+        "category codes",
+        "GINE",
+        "GATv2",
+        "TransformerConv",
+        "RGCN",
+        "Lightning",
+    )
+    assert (
+        len(result.edits.removed) if flips else "Edges are not adapted" in result.report.notes[-1]
+    )
 
 
 @pytest.mark.parametrize("name", ["GINE", "RGCN", "to_hetero", "HGT"])

@@ -41,6 +41,7 @@ class Adjacency:
         self._first = ranks.starts(num_nodes)[ranks.own()]
         self._group = ranks.group()
         self._weightings: dict[Any, Tensor] = {}
+        self._derived: dict[Any, tuple[Tensor, Any]] = {}
 
     @cached_property
     def _index(self) -> tuple[Pattern, Halo | None]:
@@ -88,6 +89,12 @@ class Adjacency:
         with torch.enable_grad():
             _ = self.pattern, self._loops
         return self
+
+    def derived(self, origin: Tensor, *key: Any, make: Callable[[], Any]) -> Any:
+        """What `make` builds from the tensor `origin`. It is kept, for masked copies too."""
+        if (key := (id(origin), *key)) not in self._derived:
+            self._derived[key] = origin, make()
+        return self._derived[key][1]
 
     def masked(self, mask: Tensor) -> "Adjacency":
         other = copy.copy(self.indexed())

@@ -149,8 +149,8 @@ def reordered(x: LazyMatrix, order: Tensor) -> LazyMatrix:
     return LazyMatrix(x, lambda w, b: x.project(w, b)[order], lambda: x.dense()[order], x.is_thin)
 
 
-def mixed(hop: Hop, weighting: Weighting, x: Tensor) -> LazyMatrix:
-    """The aggregation A·X. A linear map of it is applied first if that is cheaper."""
+def mixed(hop: Hop, weighting: Weighting, x: Tensor, rows: int | None = None) -> LazyMatrix:
+    """The aggregation A·X, with that many rows. A linear map goes first if that is cheaper."""
 
     def build() -> Tensor:
         return hop.mix(weighting, lambda: built(x), None)
@@ -162,4 +162,9 @@ def mixed(hop: Hop, weighting: Weighting, x: Tensor) -> LazyMatrix:
             return hop.mix(weighting, lambda: linear(x, weight), bias)
         return dense.linear(build(), weight, bias)
 
-    return LazyMatrix(x, project, build, is_thin)
+    like = (
+        x
+        if rows is None
+        else torch.empty((), dtype=x.dtype, device=x.device).expand(rows, x.shape[1])
+    )
+    return LazyMatrix(like, project, build, is_thin)

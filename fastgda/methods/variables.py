@@ -57,10 +57,10 @@ class Variables:
                 "Edges are not adapted: the model has a layer that is neither a standard one nor "
                 "treats an edge_weight of 0 as no edge."
             )
-        elif self.network.masking != "layers" and batches.is_divided():
+        elif not self.network.masks_when_divided and batches.is_divided():
             self.network.note(
-                "Edges are not adapted: in mini-batches or on several ranks, that needs a model "
-                "of standard layers."
+                "Edges are not adapted: in mini-batches or on several ranks, that needs layers "
+                "that run fast there too."
             )
         else:
             if lacking := [*fields.of_edges, *fields.of_nodes.keys() & {"batch"}]:

@@ -1,7 +1,7 @@
-"""Standard layers on the fast kernels.
+"""Putting a model's standard layers on the fast path.
 
 `accelerate` gives layers of a model new methods that use the same parameters. A layer keeps its
-own code whenever it is called with other edges than the bound ones, or in a way not covered here.
+own code whenever it is called with other edges than the graph's, or in a way not covered here.
 """
 
 from collections.abc import Callable
@@ -9,29 +9,32 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
-import torch
-import torch.nn.functional as F
 import torch_geometric.nn as pyg
 from torch import Tensor, nn
 
 from fastgda.graph.adjacency import Adjacency
-from fastgda.graph.features import built, linear, mixed
+from fastgda.graph.bipartite import Bipartite
+from fastgda.graph.features import built, linear
 from fastgda.graph.hops import Hop
 from fastgda.graph.neighbours import Neighbours
+from fastgda.models import convolutions
+from fastgda.models.convolutions import NextHop
 from fastgda.models.one_hop import one_hop
 from fastgda.models.smoothing import Smoothing
 from fastgda.scale import batches
+from fastgda_kernels.messages import MOST_FEATURES
 
 FAST = "fast"
+_MOST_RELATIONS = 16  # each takes a row for every node
 
 
 class Edges(NamedTuple):
     """The edges of a call: what the model is given, and how its layers reach the real ones."""
 
     edge_index: Tensor
-    next_hop: Callable[[], Hop]
+    next_hop: NextHop
     weight_for: Callable[[Tensor | None], Tensor | None]  # from the weights that a layer is given
-    is_divided: bool
+    whole: Adjacency | None  # unless the graph is divided
 
 
 @dataclass
@@ -40,20 +43,48 @@ class Binding:
     declined: dict[int, str] = field(default_factory=dict)  # why, by the id of a covered layer
 
 
+class Form(NamedTuple):
+    """The fast form of a class of layer."""
+
+    function: Callable[..., Tensor]
+    carried: str = "edge_weight"  # the argument that follows `edge_index`
+    aggregations: tuple[str, ...] = ("add", "sum")
+    method: str = "forward"  # that it replaces
+    is_divisible: bool = True  # if not, the layer runs its own code on a divided graph
+
+
+_WITH_MEAN = ("add", "sum", "mean")
+_FORMS: dict[type, Form] = {
+    pyg.GCNConv: Form(convolutions.gcn),
+    pyg.GINConv: Form(convolutions.gin),
+    pyg.SGConv: Form(convolutions.sgc),
+    pyg.APPNP: Form(convolutions.appnp),
+    pyg.SAGEConv: Form(convolutions.gather, aggregations=_WITH_MEAN, method="propagate"),
+    pyg.GraphConv: Form(convolutions.gather, aggregations=_WITH_MEAN, method="propagate"),
+    pyg.GATConv: Form(convolutions.gat, "edge_attr"),
+    pyg.GATv2Conv: Form(convolutions.gatv2, "edge_attr", is_divisible=False),
+    pyg.TransformerConv: Form(convolutions.transformer, "edge_attr", is_divisible=False),
+    pyg.GINEConv: Form(convolutions.gine, "edge_attr", is_divisible=False),
+    pyg.RGCNConv: Form(convolutions.rgcn, "edge_type", _WITH_MEAN, is_divisible=False),
+}
+
+
 def accelerate(model: nn.Module, binding: Binding) -> None:
     for layer in model.modules():
         # Exact types only: a subclass may compute something else.
         if type(layer) in (nn.Linear, pyg.Linear):
             layer.forward = partial(_linear, layer)
-        elif _obstacle(layer) is None:
-            name, method, _ = _CONVOLUTIONS[type(layer)]
-            setattr(
-                layer, name, partial(_route, layer, binding, method, name, getattr(layer, name))
-            )
         elif isinstance(layer, pyg.MessagePassing | Smoothing):
-            method = _smooth if type(layer) is Smoothing else _other
-            route = partial(_route_if_divided, layer, binding, method, layer.forward)
-            vars(layer)["forward"] = route
+            whole = None if _obstacle(layer) else _FORMS[type(layer)]
+            divided = Form(_smooth if type(layer) is Smoothing else _in_one_hop)
+            divided = whole if whole and whole.is_divisible else divided
+            own = getattr(layer, divided.method)
+            vars(layer)[divided.method] = partial(_route, layer, binding, whole, divided, own)
+
+
+def are_divisible(model: nn.Module) -> bool:
+    """Whether the layers that are fast on a whole graph are so on a divided one too."""
+    return all(_FORMS[kind].is_divisible for kind in {*map(type, model.modules())} & {*_FORMS})
 
 
 def layer_paths(model: nn.Module, binding: Binding, obstacle: str | None) -> dict[str, str]:
@@ -68,109 +99,82 @@ def layer_paths(model: nn.Module, binding: Binding, obstacle: str | None) -> dic
 
 
 def _obstacle(layer: Any) -> str | None:
-    if type(layer) not in _CONVOLUTIONS:
+    if (form := _FORMS.get(type(layer))) is None:
         return "there is no fast form of its class"
-    if layer.flow != "source_to_target" or layer.aggr not in _CONVOLUTIONS[type(layer)][2]:
+    if layer.flow != "source_to_target" or layer.aggr not in form.aggregations:
         return "there is no fast form of its aggregation or flow"
-    if any(getattr(layer, name, None) is not None for name in ("lin_edge", "lin_src")):
-        return "it takes edge features, or two kinds of node"
+    if getattr(layer, "lin_src", None) is not None:
+        return "it takes two kinds of node"
+    if type(layer) is pyg.GINEConv and layer.lin is None:
+        return "it has no edge_dim"
+    if getattr(layer, "lin_edge", None) and getattr(layer, "fill_value", "mean") != "mean":
+        return "there is no fast form of its fill_value"
+    if type(layer) is pyg.RGCNConv and (layer.num_blocks or layer.num_relations > _MOST_RELATIONS):
+        return f"it has blocks, or over {_MOST_RELATIONS} relations"
     return None
 
 
 def _route(
-    layer: Any, binding: Binding, fast: Any, name: str, own: Any, /, *args: Any, **kwargs: Any
+    layer: Any, binding: Binding, whole: Any, divided: Any, own: Any, /, *args: Any, **kwargs: Any
 ) -> Tensor:
-    leading = ("edge_index",) if name == "propagate" else ("x", "edge_index")
-    given = dict(zip((*leading, "edge_weight", "size", "other"), args, strict=False)) | kwargs
-    x, edge_index = given.pop("x", None), given.pop("edge_index", None)
-    weight = given.pop("edge_weight", None)
-    given.pop("edge_attr", None)  # attention without edge features ignores it
-    if isinstance(x, tuple) and name == "propagate":
-        x = x[0]
-    edges, has_more = binding.edges, any(isinstance(v, Tensor) or v for v in given.values())
-    is_plain = isinstance(x, Tensor) and x.dim() == 2 and (weight is None or weight.dim() == 1)
-    if edges is None or edge_index is not edges.edge_index or has_more or not is_plain:
-        if edges is not None:
-            is_ours = edge_index is edges.edge_index
-            what = (
-                "further arguments"
-                if is_ours
-                else "one relation's edges, or edges that the model made"
-            )
-            binding.declined[id(layer)] = f"it is given {what}"
+    edges = binding.edges
+    if edges is None or (form := divided if edges.whole is None else whole) is None:
         return own(*args, **kwargs)
-    return fast(layer, x, edges.next_hop, edges.weight_for(weight))
+    leading = ("edge_index",) if form.method == "propagate" else ("x", "edge_index")
+    given = dict(zip((*leading, form.carried, "size", "other"), args, strict=False)) | kwargs
+    x, edge_index, carried = (given.pop(name, None) for name in ("x", "edge_index", form.carried))
+    if form.function is _in_one_hop:
+        given.pop("edge_attr", None)  # PyG's stock models pass the weights under both names
+    x, targets = x if isinstance(x, tuple) and form.method == "propagate" else (x, x)
+    if form.carried == "edge_attr" and carried is not None:
+        is_read = type(layer) is not pyg.GATConv or layer.lin_edge is not None
+        carried = (carried[:, None] if carried.dim() == 1 else carried) if is_read else None
+
+    is_plain = isinstance(x, Tensor) and x.dim() == 2 and x.is_floating_point()
+    if not is_plain or any(isinstance(each, Tensor) or each for each in given.values()):
+        refusal = "further arguments, or two kinds of node"
+    elif edge_index is edges.edge_index:
+        if not (refusal := _unfit(layer, form, carried, edges)):
+            carried = edges.weight_for(carried) if form.carried == "edge_weight" else carried
+            return form.function(layer, x, edges.next_hop, carried)
+    elif form.method == "propagate" and (links := _relation(edges, edge_index, x, targets)):
+        return form.function(layer, x, lambda: Hop(links), carried, len(targets))
+    else:
+        refusal = "one relation's edges, or edges that the model made"
+    binding.declined[id(layer)] = f"it is given {refusal}"
+    return own(*args, **kwargs)
 
 
-def _route_if_divided(
-    layer: Any, binding: Binding, method: Any, own: Any, /, *args: Any, **kwargs: Any
-) -> Tensor:
-    if binding.edges is None or not binding.edges.is_divided:
-        return own(*args, **kwargs)
-    return _route(layer, binding, method, "forward", own, *args, **kwargs)
+def _unfit(layer: Any, form: Form, carried: Tensor | None, edges: Edges) -> str:
+    """Why the form cannot take what the edges carry, if it cannot."""
+    if form.carried == "edge_type":
+        own = edges.whole.fields.of_edges.values() if edges.whole else ()
+        return "" if any(carried is each for each in own) else "edge types that the model made"
+    if carried is None:
+        return "no edge features" * (type(layer) is pyg.GINEConv)
+    if form.carried == "edge_weight":
+        return "further arguments" * (carried.dim() != 1)
+    has_map = getattr(layer, "lin" if type(layer) is pyg.GINEConv else "lin_edge") is not None
+    if not has_map or carried.requires_grad or carried.shape[1] > MOST_FEATURES:
+        return f"edge features that are learnt, or over {MOST_FEATURES} of them"
+    return ""
+
+
+def _relation(edges: Edges, edge_index: Any, x: Tensor, targets: Any) -> Any:
+    """The index of one of a typed graph's relations, or None for other edges."""
+    links = getattr(edges.whole and edges.whole.fields, "links", {}).values()
+    if edges.whole is None or targets is None or not any(edge_index is each for each in links):
+        return None
+    sizes = len(x), len(targets)
+    make = partial(Bipartite, edge_index, *sizes, edges.whole.dtype)
+    return edges.whole.derived(edge_index, *sizes, make=make)
 
 
 def _linear(layer: Any, input: Tensor) -> Tensor:
     return linear(input, layer.weight, layer.bias)
 
 
-def _gcn(layer: Any, x: Tensor, hop: Callable[[], Hop], weight: Tensor | None) -> Tensor:
-    def weighting(edges: Adjacency) -> Tensor:
-        if not layer.normalize:
-            return edges.summing(weight)
-        return edges.symmetric(weight, layer.add_self_loops, 2.0 if layer.improved else 1.0)
-
-    return linear(mixed(hop(), weighting, x), layer.lin.weight, layer.bias)
-
-
-def _gin(layer: Any, x: Tensor, hop: Callable[[], Hop], _: Tensor | None) -> Tensor:
-    return layer.nn(mixed(hop(), lambda edges: edges.summing(loop=1 + layer.eps), x))
-
-
-def _gat(layer: Any, x: Tensor, hop: Callable[[], Hop], _: Tensor | None) -> Tensor:
-    def inputs() -> tuple[Tensor, Tensor]:
-        # One product gives each head's score for a node as a source and as a target.
-        attention = [torch.block_diag(*side[0]) for side in (layer.att_src, layer.att_dst)]
-        return (hidden := layer.lin(x)), linear(hidden, torch.cat(attention))
-
-    def step(edges: Adjacency, hidden: Tensor, sides: Tensor) -> Tensor:
-        rows, (as_source, as_target) = edges.pattern.rows, batches.resident(sides).chunk(2, 1)
-        scores = edges.at_sources(as_source) + rows.spread(as_target)
-        present = edges.looped() if layer.add_self_loops else edges.summing()
-        shares = rows.softmax(F.leaky_relu(scores, layer.negative_slope), present[:, None])
-        return edges.aggregate(F.dropout(shares, layer.dropout, layer.training), hidden)
-
-    out = hop().run(step, inputs)
-    out = out if layer.concat else out.unflatten(1, (layer.heads, -1)).mean(1)
-    out = out if layer.bias is None else out.add_(layer.bias)
-    return out if layer.res is None else out + layer.res(x)
-
-
-def _sgc(layer: Any, x: Tensor, hop: Callable[[], Hop], weight: Tensor | None) -> Tensor:
-    for _ in range(layer.K):
-        x = mixed(hop(), lambda edges: edges.symmetric(weight, layer.add_self_loops), x)
-    return layer.lin(x)
-
-
-def _appnp(layer: Any, x: Tensor, hop: Callable[[], Hop], weight: Tensor | None) -> Tensor:
-    def step(edges: Adjacency, home: Tensor) -> Tensor:
-        loops, out = layer.add_self_loops, home
-        entries = edges.symmetric(weight, loops) if layer.normalize else edges.summing(weight)
-        for _ in range(layer.K):
-            entries = F.dropout(entries, layer.dropout, layer.training)
-            walked = edges.aggregate(entries, out)
-            out = batches.by_rows(partial(torch.lerp, weight=layer.alpha), walked, home)
-        return out
-
-    return hop().run(step, lambda: (built(x),))
-
-
-def _gather(layer: Any, x: Tensor, hop: Callable[[], Hop], weight: Tensor | None) -> Tensor:
-    weighting = Adjacency.averaging if layer.aggr == "mean" else Adjacency.summing
-    return mixed(hop(), lambda edges: weighting(edges, weight), x)
-
-
-def _smooth(layer: Smoothing, x: Tensor, hop: Callable[[], Hop], weight: Tensor | None) -> Tensor:
+def _smooth(layer: Smoothing, x: Tensor, hop: NextHop, weight: Tensor | None) -> Tensor:
     def step(edges: Adjacency, scores: Tensor) -> Tensor:
         scores = batches.resident(scores)
         return Neighbours(edges.edge_index, weight, scores).smooth(scores, layer.restart)
@@ -178,18 +182,5 @@ def _smooth(layer: Smoothing, x: Tensor, hop: Callable[[], Hop], weight: Tensor 
     return hop().run(step, lambda: (x,))
 
 
-def _other(layer: Any, x: Tensor, hop: Callable[[], Hop], weight: Tensor | None) -> Tensor:
+def _in_one_hop(layer: Any, x: Tensor, hop: NextHop, weight: Tensor | None) -> Tensor:
     return hop().run(partial(one_hop, layer, weight), lambda: (built(x),))
-
-
-_SUM = ("add", "sum")
-# The method to replace, its replacement, and the aggregations that this covers.
-_CONVOLUTIONS: dict[type, tuple[str, Callable[..., Tensor], tuple[str, ...]]] = {
-    pyg.GCNConv: ("forward", _gcn, _SUM),
-    pyg.GINConv: ("forward", _gin, _SUM),
-    pyg.GATConv: ("forward", _gat, _SUM),
-    pyg.SGConv: ("forward", _sgc, _SUM),
-    pyg.APPNP: ("forward", _appnp, _SUM),
-    pyg.SAGEConv: ("propagate", _gather, (*_SUM, "mean")),
-    pyg.GraphConv: ("propagate", _gather, (*_SUM, "mean")),
-}

@@ -12,6 +12,7 @@ from fastgda.graph.edits import GraphEdits
 from fastgda.graph.features import Features, LazyMatrix
 from fastgda.graph.graph import Graph
 from fastgda.models.convention import Stated
+from fastgda.models.layers import are_divisible
 from fastgda.models.scorer import Output, Scorer
 from fastgda.scale import batches
 
@@ -51,6 +52,10 @@ class Network(Scorer):
         return self._call(
             x, edges.edge_index, weight, edges.fields, None
         )  # no fast layer may see the mask
+
+    @property
+    def masks_when_divided(self) -> bool:
+        return self.masking == "layers" and are_divisible(self.module)
 
     def head(self) -> list[nn.Parameter]:
         """The parameters of the last layer, which turns the embedding into scores."""

@@ -137,7 +137,7 @@ class Scorer(Noting):
         x = x.whole if isinstance(x, Features) else x
         if ranks.count() > 1:
             return self._call_divided(x, edges, lambda: Hop(edges))
-        bound = Edges(edges.edge_index, lambda: Hop(edges), lambda given: given, False)
+        bound = Edges(edges.edge_index, lambda: Hop(edges), lambda given: given, edges)
         return self._call(x, edges.edge_index, edges.edge_weight, edges.fields, bound)
 
     @torch.no_grad()
@@ -257,7 +257,7 @@ class Scorer(Noting):
             return None if given is None else edges.edge_weight
 
         return self._call(
-            x, edge_index, stand_in, edges.fields, Edges(edge_index, next_hop, weight_for, True)
+            x, edge_index, stand_in, edges.fields, Edges(edge_index, next_hop, weight_for, None)
         )
 
     def _choose_path(self, tiny: Graph, fast: bool) -> None:

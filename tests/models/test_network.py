@@ -6,12 +6,13 @@ import pytest
 import torch
 import torch_geometric.nn as pyg
 
-from fastgda.graph.checks import as_graph
+from fastgda.graph.checks import as_graph, unread_graph
 from fastgda.graph.graph import Graph
 from fastgda.models.backbones import LAYERS, Backbone
 from fastgda.models.copying import working_type
 from fastgda.models.network import Network
 from tests.examples import CLASSES, MODELS, STANDARD, WIDTH, messy_graph
+from tests.families import FAMILIES, EdgeTypes, with_edge_features
 from tests.oracles.compare import assert_near
 
 BACKBONES = {kind: lambda kind=kind: Backbone(kind, WIDTH, CLASSES, 16) for kind in LAYERS}
@@ -58,7 +59,7 @@ def test_a_masked_edge_is_an_absent_edge(name, weighted):
     assert_near(masked.logits, exact_logits(network, smaller)[1])
 
 
-@pytest.mark.parametrize("name", ["GCN", "GraphSAGE", "GAT", "GIN"])
+@pytest.mark.parametrize("name", ["GCN", "GraphSAGE", "GAT", "GATv2", "GIN"])
 def test_the_gradient_of_the_mask(name):
     graph = as_graph(messy_graph(8), dtype=torch.float64)
     network = Network(MODELS[name]().double(), graph)
@@ -75,6 +76,31 @@ def test_sparse_features_are_never_built(name):
     network, graph = bind(MODELS[name](), density=0.05)
     assert network(graph).embedding.shape == (graph.num_nodes, 16)
     assert graph.features.whole.is_thin and not graph.features.whole.was_built
+
+
+FUSED = {name: FAMILIES[name] for name in ("GINE", "GATv2", "TransformerConv", "RGCN")} | {
+    "GAT": with_edge_features(lambda width: pyg.GATConv(width, 4, heads=2, edge_dim=4)),
+    "RGCN with bases": FAMILIES["RGCN"]._replace(
+        make=lambda: EdgeTypes(lambda width: pyg.RGCNConv(width, 8, 3, 2, root_weight=False))
+    ),
+}
+
+
+@pytest.mark.parametrize("name", [*FUSED, "to_hetero", "HeteroConv"])
+def test_edge_features_types_and_relations_are_fast_and_match_pyg(name, monkeypatch):
+    family = FUSED.get(name) or FAMILIES[name]
+    model, data = family.make().eval(), family.graph()
+    graph = unread_graph(data, "account" if name not in FUSED else None)
+    network, expected = Network(model, graph), family.own(model, data)
+    monkeypatch.delattr(pyg.MessagePassing, "aggregate")
+    found, direction = network(graph).logits.softmax(1), torch.randn(expected.shape)
+    assert_near(found, expected)
+    gradients = [
+        torch.autograd.grad(out, list(module.parameters()), direction, materialize_grads=True)
+        for out, module in ((found, network.module), (expected, model))
+    ]
+    assert_near(*(torch.cat([g.flatten() for g in group]) for group in gradients), 1e-4)
+    assert name not in FUSED or network.masking == "layers"
 
 
 def test_the_embedding_can_be_named():

@@ -29,7 +29,7 @@ def peak_of_tensors(call):
 
 
 @pytest.mark.parametrize("name", METHODS)
-@pytest.mark.parametrize("kind", ["gcn", "mlp", "TransformerConv"])
+@pytest.mark.parametrize("kind", ["gcn", "mlp", "ResGatedGraphConv"])
 def test_a_job_that_fits_runs_and_one_far_too_large_does_not(name, kind):
     source, target = fastgda.datasets.shifted_pair(3000, num_features=WIDTH, num_classes=CLASSES)
     model = MODELS[kind]() if kind in MODELS else Backbone(kind, WIDTH, CLASSES, 64, 1)

@@ -26,6 +26,7 @@ _SAMPLED_EDGES = 128  # of each domain in each step, whatever the size of the gr
 _FIRST_REFITS = 5  # so that the first gradient steps already have good responsibilities
 _NEW_SHARE = 0.7  # of each refit in the responsibilities, which averages out the draws
 _GIVEN_SHARES_PULL = 10.0
+_SOURCE_EVERY = 1
 _SUREST = 8.0  # nats
 _CATCH_UP, _TOLERATED_REGRET = 4, 0.02  # a model that lags gets up to four times the steps
 
@@ -68,10 +69,18 @@ class Alignment:
 
     def step(self, index: int) -> dict[str, Tensor]:
         settings, figures = self.settings, dict[str, Tensor]()
-        self._refit(_FIRST_REFITS if index == 0 else 1)
+        outputs = [self.network(graph) for graph in self.graphs]
+        self._refit(outputs, _FIRST_REFITS if index == 0 else 1)
         for step in range(_CATCH_UP * settings.steps):
             progress = (index + min(1, step / settings.steps)) / settings.rounds
-            outputs = [self.network(graph) for graph in self.graphs]
+            if step:
+                is_due = step % _SOURCE_EVERY == 0
+                source = (
+                    self.network(self.graphs[0])
+                    if is_due
+                    else Output(*map(Tensor.detach, outputs[0]))
+                )
+                outputs = [source, self.network(self.graphs[1])]
             ends = [domain.sample_edges(_SAMPLED_EDGES) for domain in self.domains]
             embeddings = [nodes.take(outputs[i].embedding, ends[i]) for i in (0, 1)]
             figures = self.class_losses([out.logits for out in outputs], [slice(None)] * 2)
@@ -146,8 +155,7 @@ class Alignment:
         return Outcome(self.network.export(), after[1], decisions=(smoothing,), measures=measures)
 
     @torch.no_grad()
-    def _refit(self, times: int) -> None:
-        outputs = [self.network(graph) for graph in self.graphs]
+    def _refit(self, outputs: list[Output], times: int) -> None:
         r = self.responsibilities[1]
         # Half the unadapted model, so that the model cannot simply confirm itself.
         opinion = self.anchor.lerp(_opinion(outputs[1].logits), 0.5)

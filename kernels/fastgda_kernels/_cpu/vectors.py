@@ -145,9 +145,14 @@ def store_first(_: Any, array: Any, offset: Any, count: Any, vector: Any) -> Any
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         address = _vector_address(context, builder, signature, args)
-        mask = _first_lanes(builder, args[2])
         name = f"llvm.masked.store.v{LANES}f32.p0"
-        _call(builder, name, ir.VoidType(), args[3], address, _I32(4), mask)
+        # Without AVX-512, a masked store takes AMD's processors tens of cycles.
+        with builder.if_else(builder.icmp_signed(">=", args[2], _I64(LANES))) as (whole, part):
+            with whole:
+                builder.store(args[3], address, align=4)
+            with part:
+                mask = _first_lanes(builder, args[2])
+                _call(builder, name, ir.VoidType(), args[3], address, _I32(4), mask)
 
     return types.void(array, types.int64, types.int64, FLOATS), build
 
@@ -197,6 +202,14 @@ _define(operator.add, lambda builder, a, b: builder.fadd(a, b, flags=["contract"
 _define(operator.sub, lambda builder, a, b: builder.fsub(a, b, flags=["contract"]))
 _define(operator.mul, lambda builder, a, b: builder.fmul(a, b, flags=["contract"]))
 maximum, minimum = _extreme(">"), _extreme("<")
+
+
+@intrinsic
+def where_positive(_: Any, x: Any, then: Any, otherwise: Any) -> Any:
+    def build(builder: Any, x: Any, then: Any, otherwise: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", x, _FLOATS(None)), then, otherwise)
+
+    return _emit(FLOATS(FLOATS, FLOATS, FLOATS), build)
 
 
 @intrinsic
