@@ -28,9 +28,9 @@ if TYPE_CHECKING:
     from fastgda.pretraining import pretrain as pretrain
     from fastgda.profiling import profile as profile
     from fastgda.result import Result as Result
-    from fastgda.saving import load as load
-    from fastgda.saving import load_model as load_model
-    from fastgda.saving import save_model as save_model
+    from fastgda.result import load as load
+    from fastgda.saving.models import load_model as load_model
+    from fastgda.saving.models import save_model as save_model
     from fastgda.training.checkpoint import Checkpoint as Checkpoint
 
 __version__ = "0.4.0"
@@ -52,7 +52,8 @@ _HOMES = {
     "GaussianMixture": "mixture",
     "ImageBackbone": "models.image",
     "evaluate": "evaluation",
-    **dict.fromkeys(("load", "load_model", "save_model"), "saving"),
+    "load": "result",
+    **dict.fromkeys(("load_model", "save_model"), "saving.models"),
     "Checkpoint": "training.checkpoint",
 }
 __all__ = [*_MODULES, *_HOMES]

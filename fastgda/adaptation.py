@@ -19,7 +19,7 @@ from fastgda.graph.checks import AnyGraph, check_values, checked_labels
 from fastgda.graph.graph import fields_on
 from fastgda.io.reading import Tally
 from fastgda.io.schema import Schema, node_ids_of
-from fastgda.labels.drawing import known_labels
+from fastgda.labels.given import known_labels
 from fastgda.methods.base import Method, Source
 from fastgda.methods.signals import are_finite
 from fastgda.models.adapted import base_of
@@ -30,12 +30,13 @@ from fastgda.models.whole import WholeScorer
 from fastgda.opening import opened
 from fastgda.placement import among_ranks, divided, note_alone
 from fastgda.prediction import probabilities_of
-from fastgda.report.record import record
+from fastgda.recording import record
 from fastgda.result import Result
 from fastgda.scale import batches, ranks
 from fastgda.training.checkpoint import Checkpoint
-from fastgda.training.loop import Round, Run, choose_device
+from fastgda.training.loop import Run, choose_device
 from fastgda.training.plan import Job
+from fastgda.training.round import Round
 
 
 def adapt(
@@ -126,6 +127,7 @@ def adapt(
         alone = contexts.enter_context(among_ranks(distributed, graphs, job.model, seed, *settings))
         for each in graphs[1:]:
             check_values(each, job.dtype)
+        job.check()
         scorer = job.scorer(run.device, trains=method.trains_model, embedding=embedding, fast=fast)
         arguments.check_applies(
             method, scorer, any(each is not None for each in (profile, shares, labels, threshold))

@@ -7,6 +7,7 @@ import torch
 from fastgda import arguments
 from fastgda.assessment import Assessment, assessed
 from fastgda.assessment.assessment import positive_class_of
+from fastgda.assessment.drift import drift_of
 from fastgda.assessment.thresholds import check_threshold
 from fastgda.graph.checks import AnyGraph
 from fastgda.graph.relations import Relations
@@ -65,11 +66,10 @@ def assess(
     return assessed(
         scores,
         own,
-        scored,
+        drift_of(scored, own, profile, schema.feature_names),
         profile=profile,
         labels=given,
         class_names=names,
-        feature_names=schema.feature_names,
         positive=positive_class_of(positive_class, names, profile, own),
         threshold=threshold,
     )

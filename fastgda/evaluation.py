@@ -3,18 +3,15 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from fastgda.assessment.estimates import Estimate, gain_of, gain_on
-from fastgda.labels.drawing import Labels, is_list_of_one_class, known_labels, look_random
+from fastgda.labels.given import Labels, is_list_of_one_class, known_labels, look_random
 from fastgda.metrics import ClassScores, Scores, by_class, precision_influences, score
-from fastgda.models.profile import Profile
-
-if TYPE_CHECKING:
-    from fastgda.result import Result
+from fastgda.scored import Scored
 
 _PRINTED_CLASSES = 10
 
@@ -75,7 +72,7 @@ class Evaluation:
         )
 
 
-def evaluate(result: "Result", labels: Tensor | Sequence[int]) -> Evaluation:
+def evaluate(result: Scored, labels: Tensor | Sequence[int]) -> Evaluation:
     """Score the unadapted and the adapted model. A negative label means unlabelled.
 
     A label that `adapt` was given is scored by a fit that did not see it. For independent labels,
@@ -89,7 +86,7 @@ def evaluate(result: "Result", labels: Tensor | Sequence[int]) -> Evaluation:
     names, own = result.class_names, result.probabilities_before.cpu()
     known = labelled(result, labels)
     pair = own[known.rows], result.held_out_probabilities.cpu()[known.rows]
-    is_list = is_list_of_one_class(known, own, Profile.of(result.model))
+    is_list = is_list_of_one_class(known, own, result.profile)
     positive = _positive_class(result, known, is_list)
 
     def classes(answers: Tensor, truth: Tensor, count: int) -> list[ClassScores]:
@@ -120,7 +117,7 @@ def evaluate(result: "Result", labels: Tensor | Sequence[int]) -> Evaluation:
     return Evaluation(before, after, basis, **parts)
 
 
-def labelled(result: "Result", given: Any) -> Labels:
+def labelled(result: Scored, given: Any) -> Labels:
     """With the weights of their draw, if they are the run's own."""
     labels = known_labels(given, *result.probabilities.shape)
     rows = (labels >= 0).nonzero()[:, 0]
@@ -134,7 +131,7 @@ def labelled(result: "Result", given: Any) -> Labels:
     )
 
 
-def _positive_class(result: "Result", labels: Labels, is_list: bool) -> int:
+def _positive_class(result: Scored, labels: Labels, is_list: bool) -> int:
     """The one that was stated, the only one of a list, or else the rarest."""
     counts = labels.classes.bincount(minlength=len(result.class_names))
     if result.report.positive_class is not None or result.report.threshold is not None:

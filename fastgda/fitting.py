@@ -12,7 +12,8 @@ from fastgda.graph.matrix import is_mostly_zeros
 from fastgda.graph.odd_nodes import dormant_nodes
 from fastgda.graph.relations import Relations
 from fastgda.io.schema import Schema
-from fastgda.labels.drawing import Labels, examined
+from fastgda.labels.drawing import examined
+from fastgda.labels.given import Labels
 from fastgda.labels.informing import inform
 from fastgda.methods.base import Method, Outcome, Problem, Source, scored
 from fastgda.methods.each_label import adapt_each_label
@@ -24,7 +25,7 @@ from fastgda.models.predictor import Wrapper
 from fastgda.models.profile import Profile
 from fastgda.models.scorer import Output, Scorer
 from fastgda.models.whole import WholeScorer
-from fastgda.report import Sample
+from fastgda.record import Sample
 from fastgda.scale import batches, nodes, ranks
 from fastgda.training.loop import Run
 

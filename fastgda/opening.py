@@ -1,7 +1,9 @@
 """From what a user passes as a model and a graph to a module, a `Graph` and a scorer."""
 
 import copy
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +22,7 @@ from fastgda.models.copying import private_copy, working_type
 from fastgda.models.foreign import Estimator, Scores
 from fastgda.models.network import Network
 from fastgda.models.outputs import candidates
+from fastgda.models.reuse import reused
 from fastgda.models.scorer import Scorer
 from fastgda.models.whole import WholeScorer
 
@@ -39,6 +42,10 @@ class Opened(NamedTuple):
     def dtype(self) -> torch.dtype:
         return working_type(self.model)
 
+    def check(self) -> None:
+        is_estimator = isinstance(base_of(self.model), Estimator)  # which may take gaps
+        check_values(self.graph, self.dtype, features=not is_estimator)
+
     def scorer(
         self,
         device: torch.device,
@@ -51,7 +58,6 @@ class Opened(NamedTuple):
         model, graph = self.model, self.graph
         base = base_of(model)
         is_foreign = isinstance(base, Scores | Estimator)
-        check_values(graph, self.dtype, features=not isinstance(base, Estimator))
         obstacle = "there is no model to train" if is_foreign else "the graph has no matrix x"
         if graph.x.shape[1] and not is_foreign:
             try:
@@ -68,6 +74,17 @@ class Opened(NamedTuple):
             x = graph.fields.of_nodes.get("x")
             found = "no node features x" if x is None else f"an x of shape {tuple(x.shape)}"
             raise ValueError(f"the graph has {found}, and {error}") from error
+
+    def reused_scorer(self, device: torch.device, fast: bool) -> AbstractContextManager[Any]:
+        """For a job that only scores. Examining a model takes longer than scoring a small graph."""
+        graph, make = self.graph, partial(self.scorer, device, fast=fast)
+        self.check()
+        fields = [(e.name, getattr(e.value, "shape", ())[1:]) for e in graph.fields.entries()]
+        is_plain = all(isinstance(each.value, Tensor) for each in graph.fields.entries())
+        if self.stated.call or not is_plain or graph.x.dtype != self.dtype:
+            return nullcontext(make())
+        shape = graph.x.shape[1], graph.edge_weight is None, type(graph.fields.blank), *fields
+        return reused(self.model, (*shape, self.stated, device, fast), make)
 
 
 def opened(

@@ -10,7 +10,7 @@ from torch import Tensor
 from fastgda.graph.graph import Graph
 from fastgda.io.mapped import is_as_mapped
 from fastgda.models.scorer import Noting, Scorer
-from fastgda.report.summary import describe_plan
+from fastgda.record.report import describe_plan
 from fastgda.scale import batches, ranks
 from fastgda.training.checkpoint import digest
 from fastgda.training.plan import Job, obstacle_to_dividing, plan

@@ -56,8 +56,7 @@ def predict_logits(
 ) -> tuple[Tensor, Noting, Graph]:
     """With the scorer, and the whole graph as it was read."""
     run = Run(device=choose_device(device, *job.model.parameters(), job.graph.x))
-    with run.isolated():
-        scorer = job.scorer(run.device, fast=fast)
+    with run.isolated(), job.reused_scorer(run.device, fast) as scorer:
         if isinstance(scorer, WholeScorer):
             scorer.refuse_batches(batch_size)
             return scorer.logits, scorer, scorer.graph

@@ -4,11 +4,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
+from typing import cast
 
 import torch
 from torch_geometric.data import Data
 
-from fastgda.graph.checks import as_graph, checked_labels
+from fastgda.graph.checks import check_values, checked_labels, unread_graph
 from fastgda.graph.fields import Fields
 from fastgda.graph.graph import Graph
 from fastgda.io.names import listed
@@ -16,11 +17,13 @@ from fastgda.io.schema import Schema
 from fastgda.models.backbones import Backbone
 from fastgda.models.network import Network
 from fastgda.models.tails import LogScale
+from fastgda.placement import divided
 from fastgda.profiling import profile
 from fastgda.training.adam import Adam
 from fastgda.training.checkpoint import Checkpoint
-from fastgda.training.loop import Round, Run, choose_device
-from fastgda.training.plan import require_memory
+from fastgda.training.loop import Run, choose_device
+from fastgda.training.plan import Job
+from fastgda.training.round import Round
 from fastgda.training.state import copy_into
 from fastgda.training.supervised import Supervised, held_out_split
 
@@ -42,6 +45,7 @@ def pretrain(
     weight_decay: float = 5e-3,
     checkpoint: str | Path | Checkpoint | None = None,
     memory_limit: float | None = None,
+    batch_size: int | None = None,
     progress: bool | None = None,
     callback: Callable[[Round], None] | None = None,
 ) -> Backbone:
@@ -60,6 +64,8 @@ def pretrain(
         learning_rate: By default 0.01 for "residual", and 0.003 for the others.
         checkpoint: A folder in which to save progress. The same call then resumes from it.
         memory_limit: The GiB that the job may take beyond its inputs; by default, what is free.
+        batch_size: Nodes in a mini-batch. By default, batches are used only if memory is short.
+            They drop no neighbour, and an epoch is still one step.
         progress: Whether to draw a bar; by default, on a terminal.
         callback: Called after each epoch with its figures.
     """
@@ -70,8 +76,8 @@ def pretrain(
         if not isinstance(source, Data):
             raise TypeError(f"pretrain takes a torch_geometric Data, not {type(source).__name__}")
         schema = Schema.of(source)
-        graph = as_graph(schema.checked_source(source), run.device)
-        graph = replace(graph, fields=Fields())  # no backbone reads any
+        graph = replace(unread_graph(schema.checked_source(source)), fields=Fields())
+        check_values(graph, torch.float32)
         labels = checked_labels(source, graph)
         classes = max(int(labels.max()) + 1, len(schema.class_names or ()))
         if len(labels[labels >= 0].unique()) < 2:
@@ -83,20 +89,23 @@ def pretrain(
                 f"the source needs {classes} or more classes, "
                 f"but names only {listed(schema.class_names)}"
             )
-        split = held_out_split(labels)
+        split = held_out_split(labels.to(run.device))
         tails, schema = _heavy_tails(graph, schema)
-        graph = graph if tails is None else replace(graph, x=tails(graph.x))
+        graph = (
+            graph if tails is None else replace(graph, x=tails.to(graph.x.device)(graph.x.float()))
+        )
 
         def train(kind: str, stage: str) -> tuple[float, Backbone]:
             width, rate = (64, 1e-2) if kind == "residual" else (128, 3e-3)
             width, rate = width if hidden is None else hidden, learning_rate or rate
             model = Backbone(kind, graph.x.shape[1], classes, width, layers, dropout)
-            model.fit_scale(graph)
-            network = Network(model, graph)
-            require_memory("pretrain", network, graph, memory_limit)
-            optimiser = Adam(network.parameters(), rate, weight_decay)
-            trainer = Supervised(network, graph, split, optimiser, patience)
-            run.train(stage, trainer, epochs)
+            network = Network(model, graph, device=run.device)
+            with divided(Job("pretrain", True, True), network, [graph], memory_limit, batch_size):
+                ready = graph.to(run.device, torch.float32)
+                cast(Backbone, network.module.model).fit_scale(ready)
+                optimiser = Adam(network.parameters(), rate, weight_decay)
+                trainer = Supervised(network, ready, split, optimiser, patience)
+                run.train(stage, trainer, epochs)
             copy_into(network.state(), trainer.best)
             model.to(run.device).load_state_dict(network.export().model.state_dict())
             return float(trainer.best_loss), model.eval()
@@ -115,7 +124,7 @@ def pretrain(
         ]
         with run.resumable(checkpoint, data=[graph, labels], settings=settings):
             _, model = min(map(train, stages, stages.values()), key=lambda each: each[0])
-            model.take_logs(tails)
+            model.take_logs(tails and tails.to(run.device))
             schema.attach(model.eval())
             mask = None if split[0] is split[1] else split[1] >= 0
             profile(model, source, mask=mask, device=run.device, memory_limit=memory_limit).attach(

@@ -7,7 +7,7 @@ import torch
 from torch_geometric.data import HeteroData
 
 import fastgda
-from fastgda.methods.base import Decision
+from fastgda.methods.decision import Decision
 from fastgda.methods.judge import Judge
 from tests.examples import CLASSES
 from tests.families import BY_NODE, FAMILIES, molecules, rich_graph

@@ -4,7 +4,6 @@ import re
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-UPWARDS = {("result", "saving")}
 
 
 def layers():
@@ -20,7 +19,7 @@ def test_every_part_is_listed_and_imports_run_downwards():
         part = file.relative_to(ROOT / "fastgda").parts[0].removesuffix(".py")
         if not part.startswith("__"):
             parts.add(part)
-            code = re.sub(r"if TYPE_CHECKING:\n(    .*\n)+", "", file.read_text(encoding="utf-8"))
+            code = file.read_text(encoding="utf-8")
             imported = re.findall(r"from fastgda\.(\w+)", code)
             upwards |= {(part, other) for other in imported if depth[other] < depth[part]}
-    assert parts == depth.keys() and upwards == UPWARDS
+    assert parts == depth.keys() and not upwards

@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from fastgda.assessment.drift import ALARM, Drift, drift_of, summary_of
 from fastgda.assessment.estimates import (
     Answers,
     Estimate,
@@ -16,17 +15,29 @@ from fastgda.assessment.estimates import (
     from_profile,
     gain_on,
 )
-from fastgda.graph.graph import Graph
 from fastgda.io.names import listed
-from fastgda.labels.drawing import Labels
-from fastgda.labels.informing import FEWEST_LABELS
+from fastgda.labels.given import FEWEST_LABELS, Labels
 from fastgda.labels.stacking import fit_stack
 from fastgda.methods.signals import sampled, standardised
-from fastgda.models.informed import floored
+from fastgda.models.logits import floored
 from fastgda.models.profile import Profile
 
+ALARM = 0.2  # of drift: Cohen's small effect
 _PRINTED = 5
 _SHARPNESS_PRECISION = torch.tensor([2.0])
+
+
+class Drift(NamedTuple):
+    feature: str
+    drift: float  # an effect size, less what sampling could explain
+    measure: str  # that moved most: "mean", "typical size" or "share of non-zeros"
+    source: float
+    now: float
+
+    def __str__(self) -> str:
+        return (
+            f"the {self.measure} of {self.feature!r} went from {self.source:.3g} to {self.now:.3g}"
+        )
 
 
 @dataclass(frozen=True, repr=False)
@@ -133,12 +144,11 @@ def positive_class_of(
 def assessed(
     scores: Tensor,
     own: Tensor,
-    graph: Graph,
+    moved: list[Drift],
     *,
     profile: Profile | None,
     labels: Labels | None,
     class_names: list[str],
-    feature_names: list[str] | None,
     positive: int,
     threshold: float | None,
 ) -> Assessment:
@@ -191,12 +201,6 @@ def assessed(
             f" The {len(labels.rows):,} labels were not drawn at random, so they give no estimate."
         )
 
-    moved: list[Drift] = []
-    if profile is not None:
-        is_by_node = len(own) == graph.num_nodes
-        moved = drift_of(
-            summary_of(graph, own.argmax(1) if is_by_node else None), profile, feature_names
-        )
     shares = dict(zip(class_names, found.shares, strict=True)) if found.shares else None
     precision = found.precision and found.precision.among(
         int(answers(scores, scores).flagged.sum())

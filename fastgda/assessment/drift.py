@@ -6,28 +6,15 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from fastgda.assessment.assessment import Drift
 from fastgda.graph.graph import Graph
 from fastgda.graph.matrix import FeatureMatrix
 from fastgda.models.profile import Profile
 from fastgda.scale import nodes
 
-ALARM = 0.2  # Cohen's small effect
 _CHANCE = 0.02  # that sampling alone gives any column a drift above 0
 _SAMPLED_ROWS, _SAMPLED_EDGES = 1 << 15, 1 << 15
 _LEAST_LOG_STD, FEWEST_NONZEROS = 0.25, 5
-
-
-class Drift(NamedTuple):
-    feature: str
-    drift: float  # an effect size, less what sampling could explain
-    measure: str  # that moved most: "mean", "typical size" or "share of non-zeros"
-    source: float
-    now: float
-
-    def __str__(self) -> str:
-        return (
-            f"the {self.measure} of {self.feature!r} went from {self.source:.3g} to {self.now:.3g}"
-        )
 
 
 class Summary(NamedTuple):
@@ -77,8 +64,16 @@ def summary_of(graph: Graph, answers: Tensor | None) -> Summary:
     return Summary._make([len(matrix.x), *rows, log_degree, homophily, hubs])
 
 
-def drift_of(now: Summary, profile: Profile, names: list[str] | None) -> list[Drift]:
-    """The most moved first. Of a column's three comparisons, the largest effect counts."""
+def drift_of(
+    graph: Graph, own: Tensor, profile: Profile | None, names: list[str] | None
+) -> list[Drift]:
+    """The most moved first, given the model's `own` probabilities.
+
+    Of a column's three comparisons, the largest effect counts.
+    """
+    if profile is None:
+        return []
+    now = summary_of(graph, own.argmax(1) if len(own) == graph.num_nodes else None)
     rows = min(profile.nodes, _SAMPLED_ROWS)
     mean, std, nonzeros, log_mean, log_std = (
         torch.tensor(getattr(profile, f"feature_{name}"), dtype=torch.float64)

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fastgda.labels.drawing import Labels
+from fastgda.labels.given import Labels
 from fastgda.labels.stacking import FOLDS
 from fastgda.methods.shares import share_bias
 from fastgda.models.profile import Profile

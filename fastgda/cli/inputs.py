@@ -226,7 +226,9 @@ def or_false(text: str | None) -> str | bool | None:
 
 
 def is_image_folder(path: Path) -> bool:
+    if not path.is_dir():
+        return False
     from fastgda.datasets.images import images_in
-    from fastgda.io.bundles import is_bundle
+    from fastgda.io.formats import is_bundle
 
-    return path.is_dir() and not is_bundle(path) and any(images_in(path))
+    return not is_bundle(path) and any(images_in(path))

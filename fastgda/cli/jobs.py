@@ -98,6 +98,7 @@ def pretrain(
     set: Annotated[
         list[str] | None, Option(help=f"NAME=VALUE, for {', '.join(_PRETRAIN)}. Repeatable.")
     ] = None,
+    batch_size: BatchSize = None,
     reading: ReadingOptions,
     given: Given,
     job: Job,
@@ -111,7 +112,7 @@ def pretrain(
         raise Exit
     with job.running(given, [out], partial(check_destination, out, "model")) as options:
         source = reading.read(nodes, edges, None, labelled=True)
-        model = fastgda.pretrain(source, backbone, **settings, **options)
+        model = fastgda.pretrain(source, backbone, batch_size=batch_size, **settings, **options)
         job.start_writing()
         fastgda.save_model(model, out, overwrite=job.overwrite)
     labelled, how, tally = int((source.y >= 0).sum()), Reading.of(model), Tally.of(source)

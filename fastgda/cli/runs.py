@@ -13,7 +13,7 @@ from fastgda.cli.labels import LABELS, Listing
 from fastgda.cli.outputs import Given, check_apart
 
 if TYPE_CHECKING:
-    from fastgda.result import Result
+    from fastgda.scored import Scored
 
 Run = Annotated[Path, Argument(help="A saved run.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier outputs.")]
@@ -36,10 +36,10 @@ def evaluate(
     listing: Listing,
 ) -> Answer:
     """Score a run against labels, before and after adaptation."""
-    from fastgda.saving.runs import read_run, without_model
+    from fastgda.saving.scores import SavedScores
 
-    result = without_model(read_run(run))
-    y = listing.read(labels, result.node_ids, result.class_names, result.model, columns)
+    result = SavedScores.read(run)
+    y = listing.read(labels, result.node_ids, result.class_names, result, columns)
     evaluation = fastgda.evaluate(result, y)
     text = str(evaluation)
     if evaluation.gain is None and not result.report.is_multilabel:
@@ -59,22 +59,23 @@ def report(
 ) -> Answer:
     """Print what a run did and which files are its outputs, or write it as an HTML page."""
     from fastgda.io.atomic import check_page
-    from fastgda.saving.runs import read_run, without_model
+    from fastgda.report.page import write_page
+    from fastgda.saving.scores import SavedScores
 
     if out is not None:
         check_apart([out], given)
         check_page(out, overwrite=overwrite)
-    result = without_model(saved := read_run(run))
+    result = SavedScores.read(run)
     if out is None:
-        outputs = saved.outputs()
+        outputs = result.saved.outputs()
         states = {True: "is this run's", False: "has been replaced or removed"}
         lines = (f"{path} {states[is_own]}" for path, is_own in outputs.items())
         return Answer(
             "\n".join([run_text(result), *lines]), {"outputs": outputs} | run_values(result)
         )
-    known = result.node_ids, result.class_names, result.model
+    known = result.node_ids, result.class_names, result
     y = None if labels is None else listing.read(labels, *known, columns)
-    result.write_report(out, y, overwrite=overwrite)
+    write_page(result, out, y, overwrite)
     return Answer(f"{run_text(result)}\nreport: {out}", {"report": out} | run_values(result))
 
 
@@ -88,11 +89,15 @@ def to_label(
 ) -> Answer:
     """List the nodes that are most worth labelling, with an empty column for their labels."""
     from fastgda.io.scores import write_ids
-    from fastgda.saving.runs import read_run, without_model
+    from fastgda.labels.drawing import to_label
+    from fastgda.saving.runs import decode_graph
+    from fastgda.saving.scores import SavedScores
 
     check_apart([out], given)
-    result = without_model(read_run(run))
-    ids = result.node_ids.take(result.to_label(count).numpy())
+    result = SavedScores.read(run)
+    graph = decode_graph(result.saved)["original"]
+    rows = to_label(result.probabilities_before, graph, count, result.labels)
+    ids = result.node_ids.take(rows.numpy())
     write_ids(out, ids, overwrite=overwrite)
     return Answer(
         f"Fill in these {count:,} labels, and pass the file as --labels.\nnodes: {out}",
@@ -100,7 +105,7 @@ def to_label(
     )
 
 
-def run_text(result: "Result") -> str:
+def run_text(result: "Scored") -> str:
     if result.report.is_multilabel:
         return str(result)
     lines = [str(result), str(result.assessment)]
@@ -109,7 +114,7 @@ def run_text(result: "Result") -> str:
     return "\n".join(lines)
 
 
-def run_values(result: "Result") -> dict[str, Any]:
+def run_values(result: "Scored") -> dict[str, Any]:
     values: dict[str, Any] = {}
     if not result.report.is_multilabel:
         values["assessment"] = result.assessment.to_dict()

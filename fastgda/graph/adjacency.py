@@ -96,6 +96,10 @@ class Adjacency:
             self._derived[key] = origin, make()
         return self._derived[key][1]
 
+    def is_fixed(self, entries: Tensor) -> bool:
+        """Whether a weighting is one that every later step will get again."""
+        return self.mask is None and any(entries is each for each in self._weightings.values())
+
     def masked(self, mask: Tensor) -> "Adjacency":
         other = copy.copy(self.indexed())
         other.mask, other._weightings = mask, {}

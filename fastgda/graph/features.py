@@ -34,6 +34,7 @@ class LazyMatrix(Tensor):
 
     project: Project
     is_thin: bool  # sparse or in factors, so never worth building
+    kept: dict[Any, Any] | None = None  # if its values never change: what was derived from them
     _build: Callable[[], Tensor]
     _built: Tensor | None
 
@@ -85,7 +86,8 @@ class Features:
     @cached_property
     def whole(self) -> LazyMatrix:
         matrix = self.matrix
-        x = LazyMatrix(matrix.x, matrix.project, matrix.x.to_dense, matrix.pattern is not None)
+        x = LazyMatrix(matrix.x, matrix.project, matrix.x.to_dense, matrix.is_thin)
+        x.kept = {}
         return x if self.factor is None else _shifted(x, self.factor, self.basis)
 
     @property
@@ -141,7 +143,11 @@ def standardised(x: Tensor, centre: Tensor, scale: Tensor) -> Tensor:
         offset = weight @ -centre
         return x.project(weight, offset if bias is None else offset + bias)
 
-    return LazyMatrix(x, project, lambda: (x.dense() - centre) * scale, x.is_thin)
+    scaled = LazyMatrix(x, project, lambda: (x.dense() - centre) * scale, x.is_thin)
+    if x.kept is not None:
+        key = id(centre), centre._version, id(scale), scale._version
+        scaled.kept = x.kept.setdefault(key, {"units": (centre, scale)})
+    return scaled
 
 
 def reordered(x: LazyMatrix, order: Tensor) -> LazyMatrix:
@@ -158,6 +164,9 @@ def mixed(hop: Hop, weighting: Weighting, x: Tensor, rows: int | None = None) ->
     is_thin = isinstance(x, LazyMatrix) and x.is_thin
 
     def project(weight: Tensor, bias: Tensor | None) -> Tensor:
+        kept = getattr(x, "kept", None) if not is_thin and x.shape[1] <= 2 * len(weight) else None
+        if kept is not None and (product := hop.kept_mix(weighting, kept, build)) is not None:
+            return dense.linear(product, weight, bias)
         if is_thin or len(weight) <= x.shape[1]:
             return hop.mix(weighting, lambda: linear(x, weight), bias)
         return dense.linear(build(), weight, bias)

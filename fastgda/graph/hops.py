@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from fastgda.graph.adjacency import Adjacency
@@ -23,6 +24,17 @@ class Hop:
     def mix(self, weighting: Weighting, x: Callable[[], Tensor], bias: Tensor | None) -> Tensor:
         """A·x() + bias."""
         return self._edges.aggregate(weighting(self._edges), x(), bias)
+
+    def kept_mix(
+        self, weighting: Weighting, kept: dict[Any, Any], make: Callable[[], Tensor]
+    ) -> Tensor | None:
+        """A·X for an X that never changes, if A does not either. Training makes and `kept` it."""
+        edges = self._edges
+        if not isinstance(edges, Adjacency) or not edges.is_fixed(entries := weighting(edges)):
+            return None
+        if id(entries) not in kept and torch.is_grad_enabled():
+            kept[id(entries)] = entries, make()
+        return kept.get(id(entries), (None, None))[1]
 
 
 class Unfinished(BaseException):
@@ -47,6 +59,9 @@ class BatchHop(Hop):
 
         result = self._result(step, lambda: (x(),))
         return result.clone() if bias is None else result + bias
+
+    def kept_mix(self, *_: Any) -> None:
+        return None
 
     def _result(
         self, step: Callable[..., Tensor], inputs: Callable[[], tuple[Tensor, ...]]

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from fastgda.scale import batches, nodes, ranks
-from fastgda_kernels.dense import linear
+from fastgda_kernels.dense import linear, nonzeros
 from fastgda_kernels.spmm import Pattern, aggregate
 
 _SPARSE_DENSITY = 0.08  # below this share of non-zeros, the sparse product is the faster
@@ -38,23 +38,32 @@ class FeatureMatrix:
 
     def __init__(self, x: Tensor, is_thin: bool | None = None) -> None:
         self.x = x
-        self.pattern: Pattern | None = None
         self._batches: dict[tuple[int, int], FeatureMatrix] = {}
+        self._pattern: Pattern | None = None
         if is_mostly_zeros(x) if is_thin is None else is_thin:
-            row, column = x.indices() if x.is_sparse else x.nonzero().T
-            self.values = x.values() if x.is_sparse else x[row, column]
-            self.pattern = Pattern.of(row, column, (x.shape[0], x.shape[1]))
+            row, column, self.values = (*x.indices(), x.values()) if x.is_sparse else nonzeros(x)
+            self._pattern = Pattern.forward_only(row, column, (x.shape[0], x.shape[1]))
+
+    @property
+    def is_thin(self) -> bool:
+        return self._pattern is not None
+
+    @property
+    def pattern(self) -> Pattern | None:
+        """Of the non-zeros, if X is thin. It is indexed by columns on first use."""
+        self._pattern = self._pattern and self._pattern.both_ways()
+        return self._pattern
 
     @property
     def dense_part(self) -> Tensor:
         """The node matrix to load for a batch: X, or no columns if X is sparse."""
-        return self.x if self.pattern is None else self.values.new_empty(len(self.x), 0)
+        return self.x if not self.is_thin else self.values.new_empty(len(self.x), 0)
 
     def batch(self, rows: slice, dense_part: Tensor) -> "FeatureMatrix":
+        if self.is_thin and rows == slice(0, len(self.x)):
+            return self
         if self.pattern is None:
             return FeatureMatrix(dense_part, False)
-        if rows == slice(0, len(self.x)):
-            return self
         if (key := (rows.start, rows.stop)) not in self._batches:
             own = slice(*self.pattern.rows.pointer[list(key)].tolist())  # entries are in row order
             indices = [self.pattern.rows.owner[own] - rows.start, self.pattern.columns.owner[own]]
@@ -72,9 +81,10 @@ class FeatureMatrix:
         """X weightᵀ + bias."""
 
         def product(rows: slice, dense_part: Tensor) -> Tensor:
-            if (part := self.batch(rows, dense_part)).pattern is None:
+            part = self.batch(rows, dense_part)
+            if (pattern := part.pattern if torch.is_grad_enabled() else part._pattern) is None:
                 return linear(part.x, weight, bias)
-            return aggregate(part.pattern, part.values, weight.T, bias)
+            return aggregate(pattern, part.values, weight.T, bias)
 
         shared = weight, bias
         return batches.by_rows(

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fastgda.io.mapped import is_graph_folder, map_folder
+from fastgda.io.formats import is_graph_folder
+from fastgda.io.mapped import map_folder
 from fastgda.io.names import listed, loose
 from fastgda.io.node_table import LABEL_NAMES
 from fastgda.io.options import Options
@@ -20,12 +21,6 @@ ARRAY_NAMES = {
     "y": ["y", "group", "labels"],
     "node_ids": ["node_ids"],
 }
-
-
-def is_bundle(path: Path) -> bool:
-    if path.is_dir():
-        return is_graph_folder(path) or any(path.glob("**/*_docs.txt"))
-    return path.suffix.lower() in (".npz", ".mat") or path.name.endswith("_docs.txt")
 
 
 def load_bundle(path: Path, options: Options) -> dict[str, Any]:

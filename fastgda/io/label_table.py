@@ -1,6 +1,7 @@
 """Tables that say something of each node by its id: labels, or a model's scores."""
 
 import logging
+import os
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -9,17 +10,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import torch
-from torch import Tensor, nn
-from torch_geometric.data import Data
+from torch import Tensor
 
 from fastgda.io import features, node_table
-from fastgda.io.bundles import is_bundle
 from fastgda.io.cells import Cells
+from fastgda.io.formats import is_bundle
 from fastgda.io.ids import first_respelt, positions
 from fastgda.io.labels import encode_labels
 from fastgda.io.names import listed
 from fastgda.io.options import Options
-from fastgda.io.read import is_path, read_graph
 from fastgda.io.reading import Reading
 from fastgda.io.table import Table
 
@@ -31,7 +30,7 @@ def read_labels(
     node_ids: Any,
     class_names: Sequence[str],
     *,
-    like: nn.Module | Data | None = None,
+    like: Any = None,
     id_column: str | bool | None = None,
     label_column: str | None = None,
     encoding: str | None = None,
@@ -50,9 +49,14 @@ def read_labels(
     options = Options(
         id_column, label_column, labelled=True, class_names=class_names, before=before
     )
-    if is_path(labels) and is_bundle(Path(labels).expanduser()):
+    if isinstance(labels, str | os.PathLike) and is_bundle(Path(labels).expanduser()):
+        from fastgda.io.read import read_graph  # which imports PyG
+
         graph = read_graph(
-            labels, like=like, label_column=label_column, labelled=True, class_names=class_names
+            labels,
+            label_column=label_column or before.label_column,
+            labelled=True,
+            class_names=class_names,
         )
         name, known, y = str(labels), graph.node_ids, graph.y
     else:

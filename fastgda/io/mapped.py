@@ -26,11 +26,6 @@ def is_array_file(source: Any) -> bool:
     return isinstance(source, str | Path) and Path(source).suffix.lower() == ".npy"
 
 
-def is_graph_folder(path: Path) -> bool:
-    has_arrays = (path / "x.npy").exists() or (path / "edge_index.npy").exists()
-    return has_arrays and not any(path.glob("**/*_docs.txt"))
-
-
 def map_array(path: str | Path) -> np.ndarray:
     """Writing to it never changes the file."""
     path = Path(path).expanduser()

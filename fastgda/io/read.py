@@ -13,8 +13,10 @@ from torch_geometric.data import Data, HeteroData
 
 from fastgda.io.arrays import array_edges, array_labels, array_nodes
 from fastgda.io.assembly import CANNOT_ADD, fill_edges, fill_nodes, link, reading_of, tally_of
-from fastgda.io.bundles import is_bundle, load_bundle, unpack_networkx
+from fastgda.io.bundles import load_bundle, unpack_networkx
+from fastgda.io.defaults import completed
 from fastgda.io.edge_table import read_edges
+from fastgda.io.formats import is_bundle
 from fastgda.io.mapped import is_array_file, map_array
 from fastgda.io.node_table import read_nodes
 from fastgda.io.options import Options
@@ -86,7 +88,8 @@ def read_graph(
         id_column, label_column, labelled, feature_names, ignore_columns, category_columns,
         class_names, edge_columns, weight_column, directed, unknown_nodes, decimal, date_format,
         encoding, edge_feature_columns, edge_type_column, edge_types,
-    ).completed_by(like)  # fmt: skip
+    )  # fmt: skip
+    options = completed(options, like)
     sources = [
         each
         for part in (nodes, edges)

@@ -6,63 +6,29 @@ each one's chance of being drawn is known.
 """
 
 import math
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from fastgda.graph.graph import Graph
 from fastgda.graph.relations import Relations
+from fastgda.labels.given import Labels, is_list_of_one_class, known_labels, look_random
 from fastgda.models.profile import Profile
-from fastgda.scale import nodes
-
-Origin = Literal["random", "to_label", "other"]
 
 _FLOOR = 0.15  # of the mean chance, which every node has, so that no weight is very large
 _ANSWERED = 0.5  # of the drawn nodes, at least, for a set of labels to count as that draw
-_UNLIKELY = 4.0  # standard errors by which labelled nodes' scores must differ to show a bias
-_GROWTH = 4
-_COMPARED = 1 << 14
 
 
-class Labels(NamedTuple):
-    rows: Tensor  # (m,)
-    classes: Tensor  # (m,)
-    weights: Tensor  # (m,) with a mean of 1: how many nodes each stands for
-    origin: Origin
-    held_out: Tensor | None = None  # (m, C) what a result gives each without its own label
-
-    def to(self, device: torch.device) -> "Labels":
-        parts: list[Any] = [each.to(device) if isinstance(each, Tensor) else each for each in self]
-        return Labels(*parts)
-
-    def of_all(self, count: int) -> Tensor:
-        return self.classes.new_full([count], -1).index_put_((self.rows,), self.classes)
-
-
-def to_label(own: Tensor, relations: Relations, count: int, known: Labels | None) -> Tensor:
+def to_label(own: Tensor, graph: Graph, count: int, known: Labels | None) -> Tensor:
     """The first `count` rows in the order that are not `known`."""
-    keys = _keys(own, relations)[0]
+    keys = _keys(own, Relations.of(graph, len(own), own.device))[0]
     if known is not None:
         keys[known.rows.cpu()] = math.inf
     free = len(own) - (0 if known is None else len(known.rows))
     if not isinstance(count, int) or not 0 <= count <= free:
         raise ValueError(f"count must be a whole number up to the {free:,} unlabelled nodes")
     return keys.topk(count, largest=False).indices.to(own.device)
-
-
-def known_labels(given: Any, count: int, classes: int | None = None) -> Tensor:
-    labels = torch.as_tensor(given.to_numpy(copy=True) if hasattr(given, "iloc") else given).cpu()
-    labels = labels.nan_to_num(-1) if labels.is_floating_point() else labels
-    if labels.shape not in [(count,), (count, 1)] or (labels != labels.long()).any():
-        raise ValueError(
-            f"labels must be {count:,} whole numbers, negative where unknown, "
-            f"not {labels.dtype} of shape {tuple(labels.shape)}"
-        )
-    if classes is not None and labels.max() >= classes:
-        raise ValueError(
-            f"labels must be below the model's {classes} classes, but one is {int(labels.max())}"
-        )
-    return labels.reshape(-1).long()
 
 
 def examined(
@@ -98,28 +64,3 @@ def _weights_if_drawn(rows: Tensor, own: Tensor, relations: Relations) -> Tensor
         return None
     weights = 1 / (chances[rows] * last).clamp(max=1).to(own)
     return weights / weights.mean()
-
-
-def is_list_of_one_class(labels: Labels, own: Tensor, profile: Profile | None) -> bool:
-    """As a file of chargebacks is: too alike for chance, even if that class's odds have grown."""
-    shares = own.mean(0) if profile is None else torch.tensor(profile.class_shares)
-    share = float(shares[first := int(labels.classes[0])])
-    chance = _GROWTH * share / (_GROWTH * share + 1 - share)
-    return bool((labels.classes == first).all()) and chance ** len(labels.rows) < 0.05
-
-
-def look_random(rows: Tensor, own: Tensor) -> bool:
-    """Whether they rank as all nodes do by confidence, and by the rarest class's probability."""
-    rarest = int(own.mean(0).argmin())
-    for measure in (lambda p: p.amax(1), lambda p: p[:, rarest]):
-        every, theirs = (
-            measure(nodes.sample(own, _COMPARED)).sort().values,
-            measure(own[rows]).contiguous(),
-        )
-        ranks = sum(torch.searchsorted(every, theirs, right=side) for side in (False, True)) / (
-            2 * len(every)
-        )
-        error = ((1 / len(rows) + 1 / len(every)) / 12) ** 0.5
-        if abs(float(torch.as_tensor(ranks).mean()) - 0.5) > _UNLIKELY * error:
-            return False
-    return True

@@ -9,19 +9,18 @@ from torch import Tensor
 from fastgda.graph.graph import Graph
 from fastgda.graph.matrix import FeatureMatrix
 from fastgda.graph.relations import Relations
-from fastgda.labels.drawing import Labels
+from fastgda.labels.given import FEWEST_LABELS, Labels
 from fastgda.labels.residuals import fit_residuals
 from fastgda.labels.stacking import Stack, fit_sharpness, fit_stack, held_out_logits
 from fastgda.methods.auto.ridge import Ridge
-from fastgda.methods.base import Decision
+from fastgda.methods.decision import Decision
 from fastgda.methods.shares import EXACT_PASSES, share_bias
 from fastgda.methods.signals import sampled, standardised
-from fastgda.models.adapted import mixture
-from fastgda.models.informed import Informed, floored, pinned
+from fastgda.models.informed import Informed, pinned
+from fastgda.models.logits import floored, mixture
 from fastgda.models.predictor import Wrapper
 from fastgda.scale import nodes
 
-FEWEST_LABELS = 10  # with fewer, they only travel along the edges
 # The prior: no change of the label-free scores but in their sharpness, and some use of the labels.
 _SHARPNESS_PRECISION, _OPINION_PRECISION, _LABEL_PRECISION = 2.0, 10.0, 3.0
 _LABEL_WEIGHT = 0.25

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from fastgda.graph.edits import GraphEdits
 from fastgda.graph.features import Features
 from fastgda.graph.graph import Graph
+from fastgda.methods.decision import Decision
 from fastgda.models.network import Network
 from fastgda.models.profile import Profile
 from fastgda.models.scorer import Noting, Output, Scorer
@@ -50,16 +51,6 @@ class Problem:
         """The scorer, for a method that `trains_model`."""
         assert isinstance(self.scorer, Network)
         return self.scorer
-
-
-@dataclass(frozen=True)
-class Decision:
-    """One thing that a method tried, for the report."""
-
-    name: str
-    chosen: bool
-    reason: str  # a sentence
-    scores: dict[str, float] = field(default_factory=dict)  # computed without labels
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ from fastgda.graph.graph import Graph
 from fastgda.graph.odd_nodes import usual_nodes
 from fastgda.methods.base import Outcome, Source, logits_after
 from fastgda.methods.shares import EXACT_PASSES, share_bias
-from fastgda.models.adapted import log_probabilities
+from fastgda.models.logits import log_probabilities
 from fastgda.scale import nodes, ranks
 from fastgda_kernels.dense import softmax
 

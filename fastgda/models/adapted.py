@@ -1,6 +1,5 @@
 """What a judged method returns: the base model, and one replaceable proposal mixed into it."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,22 +10,9 @@ from fastgda.graph.features import LazyMatrix, linear
 from fastgda.graph.neighbours import STEPS
 from fastgda.graph.relations import Path, Relations
 from fastgda.models.copying import unwrapped
+from fastgda.models.logits import log_probabilities, mixture
 from fastgda.models.predictor import Inputs, Predictor, Wrapper
 from fastgda.models.smoothing import RELATION_STEPS, Smoothing, hops_of, smooth_along
-
-_SUREST = 20.0  # nats
-
-
-def log_probabilities(logits: Tensor) -> Tensor:
-    """With a floor, so that a few very sure nodes do not outweigh the rest."""
-    return logits.log_softmax(1).clamp(min=-_SUREST)
-
-
-def mixture(own: Tensor, proposed: Tensor, weight: float) -> Tensor:
-    """log((1 − weight)·softmax(own) + weight·softmax(proposed))."""
-    return torch.logaddexp(
-        own.log_softmax(1) + math.log1p(-weight), proposed.log_softmax(1) + math.log(weight)
-    )
 
 
 class Affine(nn.Module):

@@ -4,14 +4,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 from torch_geometric.nn import GATConv, GCNConv, GINConv, SAGEConv
 
-from fastgda.graph.features import standardised
+from fastgda.graph.features import built, standardised
 from fastgda.graph.graph import Graph
 from fastgda.models.predictor import standard_inputs
 from fastgda.models.tails import LogScale
+from fastgda_kernels.dropout import relu_dropout_
 
 _HEADS = 2
 
@@ -49,6 +49,8 @@ class Backbone(nn.Module):
     "residual" encodes each node alone and adds each layer's output to that, so a node's own
     features reach the head whatever its neighbours are.
     """
+
+    dropout_seed: int | None = None  # by default, each call draws one
 
     def __init__(
         self,
@@ -116,11 +118,15 @@ class Backbone(nn.Module):
             self.config["kind"], (edge_index,)
         )
         x = standardised(self.tails(x) if self.tails else x, self.centre, self.scale)
-        x = self._activated(self.encoder(x)) if self.encoder else x
-        for layer in self.layers:
-            change = self._activated(layer(x, *edges))
+        x = self._activated(self.encoder(x), 0) if self.encoder else x
+        for place, layer in enumerate(self.layers, 1):
+            change = self._activated(layer(x, *edges), place)
             x = x + change if self.encoder else change
         return self.head(x)
 
-    def _activated(self, x: Tensor) -> Tensor:
-        return F.dropout(x.relu_(), self.config["dropout"], self.training)
+    def _activated(self, x: Tensor, place: int) -> Tensor:
+        if not self.training or not self.config["dropout"]:
+            return x.relu_()
+        # A mini-batch is run again for its gradient, and must then get the same mask.
+        seed = hash((self.dropout_seed or int(torch.randint(1 << 30, ())), place)) % 2**31
+        return relu_dropout_(built(x), self.config["dropout"], seed)

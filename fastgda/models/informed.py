@@ -8,26 +8,22 @@ from torch import Tensor, nn
 
 from fastgda.graph.features import LazyMatrix, built, linear
 from fastgda.graph.relations import Path, Relations
-from fastgda.models.adapted import Adapted, mixture, spared
+from fastgda.models.adapted import Adapted, spared
+from fastgda.models.logits import FLOOR, floored, mixture
 from fastgda.models.predictor import Inputs, Predictor, Wrapper
 from fastgda.models.smoothing import hops_of
 
 GIVEN_LABELS = "given_labels"  # the field of a graph from which they travel along its edges
 OWN_SHARE = 0.5  # of a neighbour's, in the mean around a node
 _OPINIONS = 5
-_SUREST, _FURTHEST = 12.0, 3.0  # nats, and standard deviations of a dense feature
+_FURTHEST = 3.0  # standard deviations of a dense feature
 _MANY_CLASSES = 32  # above which the opinions are no features, as that costs C² a node
-
-
-def floored(logits: Tensor) -> Tensor:
-    logs = logits.log_softmax(1).clamp(min=-_SUREST)
-    return logs - logs.mean(1, True)
 
 
 def pinned(logits: Tensor, given: Tensor) -> Tensor:
     """A node that has a label gets it."""
     truth = given[:, None] == torch.arange(logits.shape[1], device=given.device)
-    return torch.where(given[:, None] >= 0, (truth.to(logits.dtype) - 1) * 2 * _SUREST, logits)
+    return torch.where(given[:, None] >= 0, (truth.to(logits.dtype) - 1) * 2 * FLOOR, logits)
 
 
 class Informed(Wrapper):
@@ -157,7 +153,7 @@ class Informed(Wrapper):
         learnt = learnt + self.extras(degree, opinions) @ self.extra
         proposed = logits + self.bias
         for weight, opinion in zip(
-            self.weights, [*opinions, spread, learnt.clamp(-_SUREST, _SUREST)], strict=True
+            self.weights, [*opinions, spread, learnt.clamp(-FLOOR, FLOOR)], strict=True
         ):
             proposed = torch.addcmul(proposed, opinion, weight)
         return self.sharpness[1] * mixture(self.sharpness[0] * logits, proposed, self.weight)

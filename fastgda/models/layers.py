@@ -20,11 +20,11 @@ from fastgda.graph.neighbours import Neighbours
 from fastgda.models import convolutions
 from fastgda.models.convolutions import NextHop
 from fastgda.models.one_hop import one_hop
+from fastgda.models.paths import FAST
 from fastgda.models.smoothing import Smoothing
 from fastgda.scale import batches
 from fastgda_kernels.messages import MOST_FEATURES
 
-FAST = "fast"
 _MOST_RELATIONS = 16  # each takes a row for every node
 
 

@@ -19,8 +19,9 @@ from fastgda.graph.matrix import is_mostly_zeros
 from fastgda.graph.typed import TypedFields
 from fastgda.models.convention import Stated, Unscored, examined, fresh_inputs, odd_type, with_order
 from fastgda.models.copying import copied, private_copy, working_type
-from fastgda.models.layers import FAST, Binding, Edges, accelerate, layer_paths
+from fastgda.models.layers import Binding, Edges, accelerate, layer_paths
 from fastgda.models.passes import in_passes
+from fastgda.models.paths import FAST
 from fastgda.models.predictor import Convention, Predictor
 from fastgda.models.probe import (
     agree,

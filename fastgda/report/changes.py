@@ -1,12 +1,11 @@
 """The nodes and edges that a run changed most."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-if TYPE_CHECKING:
-    from fastgda.result import Result
+from fastgda.scored import Scored
 
 _ROWS = 12
 
@@ -29,12 +28,12 @@ class Edge(NamedTuple):
     target: Node
 
 
-def moved(result: "Result") -> Tensor:
+def moved(result: Scored) -> Tensor:
     """(n,) the share of each node's probability that went to another class."""
     return (result.probabilities - result.probabilities_before).abs().sum(1) / 2
 
 
-def changed_nodes(result: "Result") -> list[Node]:
+def changed_nodes(result: Scored) -> list[Node]:
     """But for those that were given a label."""
     amounts = moved(result)
     if result.labels is not None:
@@ -43,23 +42,17 @@ def changed_nodes(result: "Result") -> list[Node]:
     return _nodes(result, nodes[amounts >= 5e-4])
 
 
-def crossing_nodes(result: "Result", rows: Tensor) -> list[tuple[int | str, float, float]]:
+def crossing_nodes(result: Scored, rows: Tensor) -> list[tuple[int | str, float, float]]:
     """The first ids, with the positive class's probability before and after."""
     rows, pair = rows[: _ROWS // 2], (result.probabilities_before, result.probabilities)
     before, after = (p[rows, result.positive_class].tolist() for p in pair)
     return [*zip(result.node_ids.take(rows.cpu().numpy()).to_pylist(), before, after, strict=True)]
 
 
-def changed_edges(result: "Result") -> list[Edge]:
+def changed_edges(result: Scored) -> list[Edge]:
     """Removed and added edges, by how far their ends moved. A pair is listed once."""
-    edits, amounts = result.edits, moved(result)
-    found: list[Edge] = []
-    removed = (
-        None
-        if edits.removed is None
-        else result.original.edge_index[:, edits.removed.to(result.original.device)]
-    )
-    for change, edges in ("removed", removed), ("added", edits.added):
+    amounts, found = moved(result), list[Edge]()
+    for change, edges in zip(("removed", "added"), result.flipped_edges(), strict=True):
         if edges is not None:
             edges = edges.to(amounts.device)
             best = amounts[edges].sum(0).topk(min(2 * _ROWS, edges.shape[1])).indices
@@ -68,7 +61,7 @@ def changed_edges(result: "Result") -> list[Edge]:
     return sorted(found, key=lambda edge: -edge.source.moved - edge.target.moved)[:_ROWS]
 
 
-def _nodes(result: "Result", nodes: Tensor) -> list[Node]:
+def _nodes(result: Scored, nodes: Tensor) -> list[Node]:
     before, after = result.probabilities_before[nodes], result.probabilities[nodes]
     columns = (
         result.node_ids.take(nodes.cpu().numpy()).to_pylist(),

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from fastgda.training.loop import Round
+from fastgda.training.round import Round
 
 _BINS, FEWEST_IN_BIN = 10, 15
 

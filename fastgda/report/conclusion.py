@@ -6,8 +6,8 @@ from fastgda.assessment import Assessment, Estimate
 from fastgda.assessment.thresholds import Crossings
 from fastgda.evaluation import Evaluation
 from fastgda.io.names import listed
-from fastgda.labels.informing import FEWEST_LABELS
-from fastgda.report.summary import Report
+from fastgda.labels.given import FEWEST_LABELS
+from fastgda.record.report import Report
 
 _RARE = 0.25  # of the nodes, below which accuracy says little and average precision leads
 

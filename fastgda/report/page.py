@@ -2,21 +2,21 @@
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
 import torch
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from torch import Tensor
 
-from fastgda.assessment.drift import ALARM
+from fastgda.assessment.assessment import ALARM
 from fastgda.assessment.thresholds import Crossings
 from fastgda.evaluation import evaluate, labelled
+from fastgda.io.atomic import atomic_write, check_page
+from fastgda.record.report import Report
 from fastgda.report import changes, charts
 from fastgda.report.conclusion import conclusion_of, leads_of
-from fastgda.report.summary import Report
-
-if TYPE_CHECKING:
-    from fastgda.result import Result
+from fastgda.scored import Scored
 
 # Paul Tol's and Okabe and Ito's colours, which stay apart under colour blindness.
 _COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#332288", "#999933"]
@@ -25,7 +25,14 @@ _LISTED_CLASSES, _LISTED_DRIFTS = 40, 10
 _THRESHOLDS = {0.1, 0.5, 0.9}
 
 
-def page(result: "Result", labels: Tensor | Sequence[int] | None = None) -> str:
+def write_page(result: Scored, path: str | Path, labels: Any, overwrite: bool) -> None:
+    check_page(path, overwrite=overwrite)
+    html = page(result, labels)
+    with atomic_write(path, overwrite=overwrite) as staged:
+        staged.write_text(html, encoding="utf-8")
+
+
+def page(result: Scored, labels: Tensor | Sequence[int] | None = None) -> str:
     """Without `labels`, the evidence is the run's own, each from a fit that did not see it."""
     report, assessment, crossings = result.report, None, None
     if labels is None and result.labels is not None:
@@ -97,7 +104,7 @@ def _colours(report: Report) -> list[str]:
     return [own.get(c, _OTHER_COLOUR) for c in range(len(report.class_names))]
 
 
-def _thresholds(result: "Result") -> list[Crossings]:
+def _thresholds(result: Scored) -> list[Crossings]:
     """The user's, and some usual ones if there are two classes."""
     report = result.report
     is_telling = len(report.class_names) == 2 and not (report.is_multilabel or report.is_unchanged)
@@ -107,7 +114,7 @@ def _thresholds(result: "Result") -> list[Crossings]:
     ]
 
 
-def _reliability(result: "Result", labels: Any) -> list[list[charts.Bin]]:
+def _reliability(result: Scored, labels: Any) -> list[list[charts.Bin]]:
     """Before and after: of the positive class if there are two, and else of each answer."""
     known, found = labelled(result, labels), []
     for scores in result.probabilities_before, result.held_out_probabilities:
@@ -120,7 +127,7 @@ def _reliability(result: "Result", labels: Any) -> list[list[charts.Bin]]:
     return found if len(known.rows) >= 2 * charts.FEWEST_IN_BIN else []
 
 
-def _maps(result: "Result") -> list[list[tuple[str, str]]]:
+def _maps(result: Scored) -> list[list[tuple[str, str]]]:
     """Each class's colour and dots, before and after, if the embeddings have changed."""
     report, sample, maps = result.report, result.sample, []
     if report.is_multilabel or report.method == "auto" or torch.equal(sample.before, sample.after):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -14,6 +14,7 @@ from torch import Tensor
 from fastgda.scale import batches, ranks
 from fastgda.training.checkpoint import Checkpoint
 from fastgda.training.progress import progress
+from fastgda.training.round import Round
 from fastgda.training.signals import deferred_signals
 from fastgda.training.state import State
 from fastgda_kernels.dense import reusing_memory
@@ -28,15 +29,6 @@ class Trainer(Protocol):
 
     def should_stop(self) -> bool:
         """Asked before each round. The answer depends on the state alone."""
-
-
-class Round(NamedTuple):
-    """What a callback is told after each round."""
-
-    stage: str
-    number: int  # from 1
-    rounds: int
-    figures: dict[str, float]
 
 
 @dataclass

@@ -110,11 +110,6 @@ def obstacle_to_dividing(job: Job, scorer: Scorer) -> str | None:
     return None
 
 
-def require_memory(name: str, scorer: Scorer, graph: Graph, limit: float | None) -> None:
-    """For a job that cannot be divided."""
-    plan(Job(name, True, False), scorer, [graph], limit, None)
-
-
 def needs(cost: Cost, scorer: Scorer, graphs: Sequence[Graph]) -> Needs:
     kept, embedding, logits = _probe(scorer, _PROBE, _PROBE)
     per_node, per_edge = cost.matrices * embedding, 0.0

@@ -32,7 +32,9 @@ class Supervised:
         self.best_loss, self.waited = torch.tensor(torch.inf), torch.tensor(0)
 
     def step(self, index: int) -> dict[str, Tensor]:
-        self.network.module.train()
+        vars(self.network.module.train().model)["dropout_seed"] = 1 + int(
+            torch.randint(1 << 30, ())
+        )
         loss = self._loss(self.training_labels)
         self.optimiser.minimise(loss)
         self.network.module.eval()

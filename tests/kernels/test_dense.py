@@ -29,3 +29,12 @@ def test_a_long_inner_product_goes_in_pieces(monkeypatch):
     monkeypatch.setattr(dense, "_LONGEST_DOT", 10)
     monkeypatch.setattr(torch, "dot", lambda x, y: dot(x, y) if len(x) <= 10 else None)
     torch.testing.assert_close(dense.inner(a, b), (a * b).sum())
+
+
+@pytest.mark.parametrize("width", [1, 64, 77])
+def test_nonzeros_are_torchs(width):
+    x = torch.randn(50, width) * (torch.rand(50, width) < 0.2)
+    x[0, 0] = torch.nan
+    row, column, values = dense.nonzeros(x)
+    assert torch.equal(torch.stack([row, column], 1).long(), x.nonzero())
+    torch.testing.assert_close(values, x[x != 0], equal_nan=True)

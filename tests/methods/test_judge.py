@@ -108,7 +108,7 @@ class Told(Method):
     ids=["right", "sure and random", "one class", "not finite"],
 )
 def test_only_being_right_earns_weight(logits, weight, monkeypatch):
-    monkeypatch.setattr("fastgda.report.record.plain", lambda settings: {})
+    monkeypatch.setattr("fastgda.recording.plain", lambda settings: {})
     model, _, target = pretrained(feature_shift=0.3)
     result = fastgda.adapt(model, target, method := Told(logits(target.y), []))
     assert weight_of(result) == weight

@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch_geometric.nn as pyg
 
+from fastgda.graph.adjacency import Adjacency
 from fastgda.graph.checks import as_graph, unread_graph
 from fastgda.graph.graph import Graph
 from fastgda.models.backbones import LAYERS, Backbone
@@ -101,6 +102,16 @@ def test_edge_features_types_and_relations_are_fast_and_match_pyg(name, monkeypa
     ]
     assert_near(*(torch.cat([g.flatten() for g in group]) for group in gradients), 1e-4)
     assert name not in FUSED or network.masking == "layers"
+
+
+@pytest.mark.parametrize("name", ["GCN", "GraphSAGE", "gcn"])
+def test_training_aggregates_fixed_features_only_once(name, monkeypatch):
+    network, graph = bind((STANDARD | BACKBONES)[name]())
+    first, calls, aggregate = network(graph).logits, [], Adjacency.aggregate
+    monkeypatch.setattr(Adjacency, "aggregate", lambda *given: calls.append(1) or aggregate(*given))
+    assert torch.equal(network(graph).logits, first) and len(calls) == 1
+    other = graph.with_features(graph.x + 1)
+    assert_near(network(other).logits, exact_logits(network, other)[1])
 
 
 def test_the_embedding_can_be_named():

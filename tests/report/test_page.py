@@ -11,9 +11,10 @@ from sklearn.calibration import calibration_curve
 from torch_geometric.data import Data
 
 import fastgda
-from fastgda.methods.base import Decision
-from fastgda.report import Sample, changes, charts
-from fastgda.training.loop import Round
+from fastgda.methods.decision import Decision
+from fastgda.record import Sample
+from fastgda.report import changes, charts
+from fastgda.training.round import Round
 from tests.examples import MODELS, WIDTH, messy_graph
 from tests.jobs import pretrained, trained_job
 

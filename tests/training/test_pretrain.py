@@ -65,3 +65,14 @@ def test_it_leaves_the_random_state_alone(source):
 def test_bad_labels(y, cause):
     with pytest.raises(ValueError, match=cause):
         fastgda.pretrain(Data(torch.ones(5, 2), y=y))
+
+
+@pytest.mark.parametrize("kind", ["gcn", "residual"])
+def test_mini_batches_train_the_same_model(kind):
+    source = fastgda.datasets.shifted_pair(400)[0]
+    whole, batched, dropped = (
+        fastgda.pretrain(source, kind, hidden=16, epochs=12, learning_rate=0.02, **options)
+        for options in ({"dropout": 0}, {"dropout": 0, "batch_size": 150}, {"batch_size": 150})
+    )
+    torch.testing.assert_close(batched.state_dict(), whole.state_dict(), atol=1e-3, rtol=0)
+    assert dropped.profile.accuracy > 0.7

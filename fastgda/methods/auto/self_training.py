@@ -16,7 +16,8 @@ from fastgda.methods.shares import (
     sample_bias,
 )
 from fastgda.methods.signals import sampled, spread, standard, standardised
-from fastgda.models.adapted import Correction, log_probabilities
+from fastgda.models.adapted import Correction
+from fastgda.models.logits import log_probabilities
 from fastgda.scale import nodes, ranks
 from fastgda.training.state import State, copy_into
 from fastgda_kernels.dense import linear

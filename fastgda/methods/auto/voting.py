@@ -10,12 +10,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fastgda.graph.relations import Relations, path_name
-from fastgda.methods.base import Decision, Outcome, Problem
+from fastgda.methods.base import Outcome, Problem
 from fastgda.methods.calibration import minimised
+from fastgda.methods.decision import Decision
 from fastgda.methods.judge import MOST_WEIGHT, TIED_WEIGHT
 from fastgda.methods.shares import estimated_shares, sample_bias
 from fastgda.methods.signals import sampled, spread
-from fastgda.models.adapted import Votes, log_probabilities
+from fastgda.models.adapted import Votes
+from fastgda.models.logits import log_probabilities
 from fastgda.models.predictor import Inputs
 from fastgda.models.scorer import Output
 

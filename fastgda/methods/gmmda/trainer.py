@@ -7,7 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fastgda.methods.base import Decision, Outcome, Problem
+from fastgda.methods.base import Outcome, Problem
+from fastgda.methods.decision import Decision
 from fastgda.methods.gmmda.adversary import Adversary, proxy_a_distance
 from fastgda.methods.gmmda.analyser import structure_scores
 from fastgda.methods.gmmda.autoencoder import Autoencoder

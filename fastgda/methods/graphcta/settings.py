@@ -49,15 +49,15 @@ class GraphCTA(Method):
     name = "graphcta"
     takes_shares = False
 
-    rounds: int = 12
-    model_steps: int = 3
+    rounds: int = 2
+    model_steps: int = 5
     feature_steps: int = 1
     edge_steps: int = 1
-    model_rate: float = 2e-3
+    model_rate: float = 5e-3
     weight_decay: float = 0.02
     feature_rate: float = 0.01
     edge_rate: float = 0.003
-    momentum: float = 0.05
+    momentum: float = 0.15
     temperature: float = 0.2
     contrast_weight: float = 0.1
     confidence: float = 0.9
@@ -67,7 +67,7 @@ class GraphCTA(Method):
     budget: float = 0.2
     candidates: int = 1
     vote_hops: int = 10
-    negatives: int | None = 128
+    negatives: int | None = 32
     search_every: int = 5
     exact_search: bool = False
     full_features: bool = False
@@ -104,14 +104,19 @@ class GraphCTA(Method):
         exact = cls(
             vote_hops=1, negatives=None, search_every=0, exact_search=True, full_features=True
         )
-        return replace(exact, **settings)
+        gradual = replace(exact, rounds=12, model_steps=3, model_rate=2e-3, momentum=0.05)
+        return replace(gradual, **settings)
 
     def adapt(self, problem: Problem, run: Run) -> Outcome:
         if not self.guard:
             return self._train(problem, run)
-        return Judge("GraphCTA").decide(
-            problem, run, lambda problem, own, _: _uneven(self._train(problem, run), own)
-        )
+        # The graph's steps change little beside the model's, so a rehearsal does without them.
+        rehearsed = replace(self, feature_steps=0, edge_steps=0) if self.model_steps else self
+
+        def propose(problem: Problem, own: Tensor, evidence: object) -> Outcome:
+            return _uneven((rehearsed if evidence else self)._train(problem, run), own)
+
+        return Judge("GraphCTA").decide(problem, run, propose)
 
     def _train(self, problem: Problem, run: Run) -> Outcome:
         trainer = Alternation(self, problem)

@@ -8,12 +8,14 @@ import torch
 from torch import Tensor
 
 from fastgda.graph.edits import GraphEdits
-from fastgda.methods.base import Decision, Outcome, Problem, logits_after
+from fastgda.methods.base import Outcome, Problem, logits_after
 from fastgda.methods.calibration import Calibration
+from fastgda.methods.decision import Decision
 from fastgda.methods.judge.evidence import HiddenColumns
 from fastgda.methods.shares import EXACT_PASSES, estimated_shares, share_bias
 from fastgda.methods.signals import are_finite, sampled
-from fastgda.models.adapted import Adapted, mixture
+from fastgda.models.adapted import Adapted
+from fastgda.models.logits import mixture
 from fastgda.models.network import Network
 from fastgda.models.scorer import Output
 from fastgda.scale import nodes, ranks

@@ -223,15 +223,22 @@ def total(_: Any, vector: Any) -> Any:
     return _emit(types.float32(FLOATS), build)
 
 
-@intrinsic
-def lanes_above(_: Any, a: Any, b: Any) -> Any:
-    """An integer whose bit i says whether a[i] > b[i]."""
+def _lanes_where(compare: Callable[..., Any]) -> Any:
+    """An integer whose bit i says whether the comparison of a[i] and b[i] holds."""
 
     def build(builder: Any, a: Any, b: Any) -> Any:
-        bits = builder.bitcast(builder.fcmp_ordered(">", a, b), ir.IntType(LANES))
-        return builder.zext(bits, _I64)
+        return builder.zext(builder.bitcast(compare(builder, a, b), ir.IntType(LANES)), _I64)
 
-    return _emit(types.int64(FLOATS, FLOATS), build)
+    return intrinsic(lambda _, a, b: _emit(types.int64(FLOATS, FLOATS), build))
+
+
+lanes_above = _lanes_where(lambda builder, a, b: builder.fcmp_ordered(">", a, b))
+lanes_unequal = _lanes_where(lambda builder, a, b: builder.fcmp_unordered("!=", a, b))
+
+
+@intrinsic
+def set_bits(_: Any, word: Any) -> Any:
+    return _emit(types.int64(types.int64), lambda builder, word: builder.ctpop(word))
 
 
 # Interpolates 2^f on [-1/2, 1/2] at Chebyshev nodes; highest power first; relative error 3e-9.

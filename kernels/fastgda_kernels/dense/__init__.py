@@ -38,6 +38,14 @@ def softmax(x: Tensor) -> Tensor:
     return x.softmax(1)
 
 
+def nonzeros(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The rows, columns and values of a matrix's entries that are not 0, row by row."""
+    if _has_kernel(x) and not x.requires_grad and x.numel() < 2**31:
+        return select(__name__, x).nonzeros(x.contiguous())
+    row, column = x.nonzero().T
+    return row, column, x[row, column]
+
+
 def inner(a: Tensor, b: Tensor) -> Tensor:
     """Σ a·b over two tensors of one shape. CUDA's `dot` takes fewer than 2³¹ elements."""
     a, b = a.flatten(), b.flatten()

@@ -3,13 +3,23 @@
 import numpy as np
 import torch
 from numba import prange
+from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 from torch import Tensor
 
 from fastgda_kernels._cpu.launch import kernel, threads
 from fastgda_kernels._cpu.memory import empty
 from fastgda_kernels._cpu.tiles import BLOCK, from_panels, multiply, pad_rows, scratch, to_panels
-from fastgda_kernels._cpu.vectors import LANES, load, load_first, store, store_first
+from fastgda_kernels._cpu.vectors import (
+    LANES,
+    lanes_unequal,
+    load,
+    load_first,
+    set_bits,
+    splat,
+    store,
+    store_first,
+)
 
 
 def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -39,6 +49,42 @@ def unit_rows_gradient(grad: Tensor, unit: Tensor, inverse_lengths: Tensor) -> T
     out = empty(*unit.shape)
     _unit_rows_gradient(grad.contiguous(), unit, inverse_lengths, out)
     return out
+
+
+def nonzeros(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    masks = empty(len(x), -(-x.shape[1] // LANES), dtype=torch.int64)
+    ends = torch.zeros(len(x) + 1, dtype=torch.int64)
+    _mark_nonzeros(x, masks, ends[1:])
+    count = int(ends.cumsum_(0)[-1])
+    found = empty(count, dtype=torch.int32), empty(count, dtype=torch.int32), empty(count)
+    _list_nonzeros(x, masks, ends, *found)
+    return found
+
+
+@kernel
+def _mark_nonzeros(x: NDArray, masks: NDArray, counts: NDArray) -> None:
+    width = x.shape[1]
+    for row in prange(len(x)):
+        count = 0
+        for part in range(masks.shape[1]):
+            values = load_first(x, row * width + part * LANES, width - part * LANES)
+            masks[row, part] = mask = lanes_unequal(values, splat(0))
+            count += set_bits(mask)
+        counts[row] = count
+
+
+@kernel
+def _list_nonzeros(
+    x: NDArray, masks: NDArray, starts: NDArray, rows: NDArray, columns: NDArray, values: NDArray
+) -> None:
+    for row in prange(len(x)):
+        place = starts[row]
+        for part in range(masks.shape[1]):
+            mask = masks[row, part]
+            while mask:
+                column = part * LANES + trailing_zeros(mask)  # type: ignore[call-arg]
+                rows[place], columns[place], values[place] = row, column, x[row, column]
+                place, mask = place + 1, mask & (mask - 1)
 
 
 @kernel

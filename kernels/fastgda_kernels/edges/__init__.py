@@ -10,7 +10,7 @@ from fastgda_kernels.backends import backend_for, select
 from fastgda_kernels.checks import is_readable
 from fastgda_kernels.edges import plain
 
-_MANY = 1 << 18  # edges, from which counting repays compiling its kernel
+_MANY = 1 << 12  # edges, from which counting repays compiling its kernel
 
 
 def index_type(*sizes: int) -> torch.dtype:

@@ -67,7 +67,7 @@ class _Messages(torch.autograd.Function):
         ctx.given = pattern, slope, heads
         ctx.save_for_backward(*tensors)
         is_sum = tensors[2] is None
-        found = _by_rows(*ctx.given, tensors, Wanted(sums=is_sum, dots=not is_sum))
+        found = _by_rows(pattern, slope, heads, tensors, Wanted(sums=is_sum, dots=not is_sum))
         return found[0] if is_sum else found[1]
 
     @staticmethod

@@ -6,9 +6,9 @@ from typing import Any
 
 from fastgda.io.names import listed
 from fastgda.io.plain import plain
-from fastgda.methods.base import Decision
-from fastgda.models.layers import FAST
-from fastgda.training.loop import Round
+from fastgda.methods.decision import Decision
+from fastgda.models.paths import FAST
+from fastgda.training.round import Round
 
 _MANY_CHANGED = 1 / 3
 _LARGE_FACTOR = 4  # by which a class grew or shrank

@@ -16,7 +16,7 @@ from fastgda.io.reading import Tally
 from fastgda.io.schema import Schema
 from fastgda.methods.base import Method, Outcome
 from fastgda.models.scorer import Noting
-from fastgda.report.summary import Report
+from fastgda.record.report import Report
 from fastgda.scale import batches, ranks
 from fastgda.training.loop import Run
 from fastgda.training.memory import peak_memory
