@@ -145,9 +145,11 @@ def adapt(
             )
             has_folder = ranks.is_first_with(str(getattr(checkpoint, "folder", checkpoint)))
             contexts.enter_context(divided(_job(method), scorer, graphs, memory_limit, batch_size))
-            if ranks.count() == 1 and not has_folder:  # ranks that repeat a job cannot all save it
+            if (
+                ranks.world_size() == 1 and not has_folder
+            ):  # ranks that repeat a job cannot all save it
                 checkpoint = None
-            own, own_source = target.share(), labelled and labelled.share()
+            own, own_source = target.shard(), labelled and labelled.shard()
             data = [own, *(own_source or ())]
             contexts.enter_context(
                 run.resumable(checkpoint, model=[job.model], data=data, settings=settings)
@@ -206,4 +208,4 @@ def _job(method: Method) -> Job:
     """Its peak memory is known with the default settings, for any rounds but none."""
     changed = {each.name for each in fields(method) if getattr(method, each.name) != each.default}
     has_defaults = changed <= {"rounds"} and bool(getattr(method, "rounds", None))
-    return Job(method.name, has_defaults, method.is_divisible)
+    return Job(method.name, has_defaults, method.is_divisible, method.cost)

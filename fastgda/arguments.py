@@ -15,13 +15,18 @@ from fastgda.models.scorer import Noting
 from fastgda.models.whole import WholeScorer
 
 
+def method_named(method: str | Method) -> Method:
+    if isinstance(method, Method):
+        return method
+    if method not in METHODS:
+        raise ValueError(
+            f"method must be one of {', '.join(METHODS)} or a settings object, not {method!r}"
+        )
+    return METHODS[method]()
+
+
 def resolved_method(method: str | Method, source: AnyGraph | None) -> Method:
-    if not isinstance(method, Method):
-        if method not in METHODS:
-            raise ValueError(
-                f"method must be one of {', '.join(METHODS)} or a settings object, not {method!r}"
-            )
-        method = METHODS[method]()
+    method = method_named(method)
     if method.needs_source and source is None:
         raise ValueError(f"{method.name} needs the labelled source graph: pass source=")
     if source is not None and not method.needs_source:

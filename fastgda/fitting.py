@@ -40,7 +40,7 @@ class Request(NamedTuple):
 
 
 class Fitted(NamedTuple):
-    """Logits are of this rank's share, and the outcome's edits of the whole graph."""
+    """Logits are of this rank's shard, and the outcome's edits of the whole graph."""
 
     before: Tensor
     after: Tensor
@@ -57,7 +57,7 @@ def fit_nodes(
     own: Graph,
     source: tuple[Source, Source] | None,
 ) -> Fitted:
-    """`own` is this rank's share, ready to be worked on, and `source` the whole and its share."""
+    """`own` is this rank's shard, ready to be worked on, and `source` the whole and its shard."""
     usual, kept = without_odd_nodes(whole, own)
     chosen, trains = Sample.choose(usual.total_nodes), request.method.trains_model
     output, first = _scored_with_sample(scorer, usual, chosen, trains)

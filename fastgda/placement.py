@@ -32,11 +32,11 @@ def among_ranks(
     with ranks.joined(group):
         reason = None
         if (
-            ranks.count() > 1
-            and len({*ranks.values(digest([*job, *map(_fingerprint, graphs)]))}) > 1
+            ranks.world_size() > 1
+            and len({*ranks.all_gather_objects(digest([*job, *map(_fingerprint, graphs)]))}) > 1
         ):
             reason = "the ranks were given different models, graphs or settings"
-        elif min(graph.num_nodes for graph in graphs) < ranks.count():
+        elif min(graph.num_nodes for graph in graphs) < ranks.world_size():
             reason = "there are more ranks than nodes"
     with ranks.joined(None if reason else group):
         yield reason
@@ -47,7 +47,7 @@ def divided(
     job: Job, scorer: Scorer, graphs: Sequence[Graph], limit: float | None, rows: int | None
 ) -> Iterator[None]:
     """Within this, the job is divided among the ranks if it can be, and into batches if it must."""
-    obstacle = obstacle_to_dividing(job, scorer) if ranks.count() > 1 else None
+    obstacle = obstacle_to_dividing(job, scorer) if ranks.world_size() > 1 else None
     if obstacle:
         note_alone(scorer, obstacle)
     else:
@@ -57,7 +57,9 @@ def divided(
         batches.batched(batching := plan(job, scorer, graphs, limit, rows)),
         ranks.leaving(),
     ):
-        _log.info("Plan: %s", describe_plan(batching.rows if batching else None, ranks.count()))
+        _log.info(
+            "Plan: %s", describe_plan(batching.rows if batching else None, ranks.world_size())
+        )
         yield
 
 

@@ -11,7 +11,7 @@ from fastgda.graph.graph import Graph
 from fastgda.io.names import listed
 from fastgda.io.schema import Schema
 from fastgda.methods.base import scored
-from fastgda.models.adapted import Adapted, Affine, Correction, EachLabel, Retrained
+from fastgda.models.adapted import Adapted, Affine, Correction, EachLabel, Votes
 from fastgda.models.convention import Stated
 from fastgda.models.foreign import Scores
 from fastgda.models.informed import Informed
@@ -71,8 +71,10 @@ def corrected(
     model: nn.Module, given: Any, graph: AnyGraph, output: OutputKind | None = None
 ) -> Tensor:
     """The logits of an adapted model, from scores that its base gave elsewhere."""
-    is_retrained = any(isinstance(part, Retrained) for part in model.modules())
-    if is_retrained or not isinstance(model, Predictor | Adapted | EachLabel | Informed):
+    proposals = [part.proposal for part in model.modules() if isinstance(part, Adapted)]
+    if not all(isinstance(each, Correction | Votes | None) for each in proposals) or not isinstance(
+        model, Predictor | Adapted | EachLabel | Informed
+    ):
         raise ValueError("this result is a new model and no correction of scores; use predict")
     convention = model.predictor.convention
     is_logits = output == "logits" or (
@@ -126,4 +128,6 @@ def corrected(
 
 
 def probabilities_of(logits: Tensor, is_multilabel: bool) -> Tensor:
-    return ranks.gather(nodes.mapped(torch.sigmoid if is_multilabel else softmax, logits.detach()))
+    return ranks.all_gather(
+        nodes.mapped(torch.sigmoid if is_multilabel else softmax, logits.detach())
+    )

@@ -21,6 +21,7 @@ from fastgda.placement import divided
 from fastgda.profiling import profile
 from fastgda.training.adam import Adam
 from fastgda.training.checkpoint import Checkpoint
+from fastgda.training.cost import TRAINING
 from fastgda.training.loop import Run, choose_device
 from fastgda.training.plan import Job
 from fastgda.training.round import Round
@@ -69,6 +70,7 @@ def pretrain(
         progress: Whether to draw a bar; by default, on a terminal.
         callback: Called after each epoch with its figures.
     """
+    job = Job("pretrain", True, True, TRAINING)
     if epochs < 1 or patience < 1 or not (learning_rate is None or learning_rate > 0):
         raise ValueError("epochs and patience must be at least 1, and learning_rate positive")
     run = Run(seed, choose_device(device, getattr(source, "x", None)), progress, callback)
@@ -100,7 +102,7 @@ def pretrain(
             width, rate = width if hidden is None else hidden, learning_rate or rate
             model = Backbone(kind, graph.x.shape[1], classes, width, layers, dropout)
             network = Network(model, graph, device=run.device)
-            with divided(Job("pretrain", True, True), network, [graph], memory_limit, batch_size):
+            with divided(job, network, [graph], memory_limit, batch_size):
                 ready = graph.to(run.device, torch.float32)
                 cast(Backbone, network.module.model).fit_scale(ready)
                 optimiser = Adam(network.parameters(), rate, weight_decay)

@@ -69,7 +69,7 @@ def profile(
     # An outlier makes the model wildly sure of its neighbours too, so they are scored without it.
     kept = None if is_whole else usual_nodes(graph, graph, labels)
     if kept is not None and scored[kept].any():
-        graph, labels, scored = graph.share(kept), labels[kept], scored[kept]
+        graph, labels, scored = graph.shard(kept), labels[kept], scored[kept]
         logits = predict_logits(job._replace(graph=graph), device, memory_limit)[0]
     logits, known = logits.cpu(), labels >= 0
     check_labels(labels, logits.shape[1])

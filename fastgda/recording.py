@@ -9,7 +9,6 @@ import torch
 import torch_geometric
 from torch import Tensor
 
-import fastgda
 from fastgda.graph.graph import Graph
 from fastgda.io.plain import plain
 from fastgda.io.reading import Tally
@@ -20,6 +19,7 @@ from fastgda.record.report import Report
 from fastgda.scale import batches, ranks
 from fastgda.training.loop import Run
 from fastgda.training.memory import peak_memory
+from fastgda.version import VERSION
 
 
 def record(
@@ -55,7 +55,7 @@ def record(
         seed=run.seed,
         device=str(run.device),
         versions={
-            "fastgda": fastgda.__version__,
+            "fastgda": VERSION,
             "torch": str(torch.__version__),
             "torch_geometric": torch_geometric.__version__,
             "python": platform.python_version(),
@@ -75,7 +75,7 @@ def record(
         seconds=time.perf_counter() - started,
         peak_memory=peak_memory(run.device),
         batch_size=batching.rows if batching else None,
-        ranks=ranks.count(),
+        ranks=ranks.world_size(),
         edges_dropped=tally.edges_dropped,
         nodes_added=tally.nodes_added,
         input_cautions=tuple(tally.cautions),

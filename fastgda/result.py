@@ -1,5 +1,6 @@
 """What `adapt` returns."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -90,7 +91,8 @@ class Result(Scored):
         if not isinstance(self.model, Wrapper) or self.report.unit != "nodes":
             return None
         own = hops_of_model(self.model.predictor, self.original)
-        return None if own is None else own + getattr(self.model, "hops", 0)
+        more = getattr(self.model, "hops", 0)
+        return None if own is None or more == math.inf else own + more
 
     @torch.no_grad()
     def correct(self, scores: Any, graph: AnyGraph, *, output: OutputKind | None = None) -> Tensor:
@@ -141,15 +143,24 @@ class Result(Scored):
         return page.summary(self.report)
 
 
-def load(path: str | Path, model: Any = None, *, call: Call | None = None) -> Result:
+def load(
+    path: str | Path,
+    model: Any = None,
+    *,
+    call: Call | None = None,
+    proposal: nn.Module | None = None,
+) -> Result:
     """Open what `result.save` wrote, on the CPU. No code is unpickled or imported.
 
     Args:
         model: If the adapted model was of a class of your own, an instance to fill; or the
             estimator that was adapted.
         call: The function that `adapt` was given, if any.
+        proposal: If a method of your own proposed a module of your own, an instance to fill.
     """
     saved = read_run(path)
     return Result(
-        model=decode_model(saved, model, call), **decode_scores(saved), **decode_graph(saved)
+        model=decode_model(saved, model, call, proposal),
+        **decode_scores(saved),
+        **decode_graph(saved),
     )

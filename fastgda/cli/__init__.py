@@ -3,6 +3,7 @@
 import typer
 
 from fastgda.cli.command import command
+from fastgda.cli.comparison import compare
 from fastgda.cli.demo import demo
 from fastgda.cli.jobs import adapt, pretrain
 from fastgda.cli.runs import evaluate, report, to_label
@@ -18,7 +19,19 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for function in pretrain, adapt, predict, assess, to_label, evaluate, report, export, methods, demo:
+for function in (
+    pretrain,
+    adapt,
+    predict,
+    assess,
+    to_label,
+    evaluate,
+    compare,
+    report,
+    export,
+    methods,
+    demo,
+):
     app.command()(command(function))
 
 

@@ -1,7 +1,5 @@
 """The options that name a graph and a model, and reading them."""
 
-import pkgutil
-import sys
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
@@ -9,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 from typer import Argument, Option
 
 import fastgda
-from fastgda.cli.settings import named_paths, parse_pairs, split
+from fastgda.cli.settings import imported, named_paths, parse_pairs, split
 
 if TYPE_CHECKING:
     from torch import nn
@@ -157,13 +155,9 @@ class OwnModel:
             return None
         from torch import nn
 
-        module, _, attribute = name.rpartition(":")
-        is_file = module.endswith(".py")
-        sys.path.insert(0, str(Path(module).parent.absolute() if is_file else Path.cwd()))
         arguments = parse_pairs(self.model_arg or [])
         try:
-            make = pkgutil.resolve_name(f"{Path(module).stem}:{attribute}" if is_file else name)
-            model = make(**arguments)
+            model = imported(name)(**arguments)
         except (ImportError, AttributeError, TypeError, ValueError) as error:
             raise ValueError(f"--model-class {name}: {error}") from None
         if not isinstance(model, nn.Module):

@@ -4,6 +4,8 @@ import ast
 import csv
 import dataclasses
 import inspect
+import pkgutil
+import sys
 from collections.abc import Collection, Iterable
 from pathlib import Path
 from types import UnionType
@@ -11,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, get_args, get_type_hints
 
 import typer
 
+import fastgda
 from fastgda.cli.command import Answer
 
 if TYPE_CHECKING:
@@ -37,10 +40,23 @@ def methods(name: Annotated[str | None, typer.Argument(help="By default, all.")]
 def make_method(name: str, pairs: Iterable[str]) -> "Method":
     from fastgda.methods.registry import METHODS
 
-    if name not in METHODS:
-        raise ValueError(f"--method must be one of {', '.join(METHODS)}, not {name!r}")
-    names = [setting.name for setting in dataclasses.fields(METHODS[name])]
-    return METHODS[name](**checked_settings(pairs, METHODS[name], names))
+    try:
+        method: Any = imported(name) if ":" in name else METHODS.get(name)
+    except (ImportError, AttributeError) as error:
+        raise ValueError(f"--method {name}: {error}") from None
+    if not isinstance(method, type) or not issubclass(method, fastgda.Method):
+        known = ", ".join(METHODS)
+        raise ValueError(f"--method must be one of {known} or file.py:Class, not {name!r}")
+    names = [setting.name for setting in dataclasses.fields(method)]
+    return method(**checked_settings(pairs, method, names))
+
+
+def imported(name: str) -> Any:
+    """What module:Name or file.py:Name names."""
+    module, _, attribute = name.rpartition(":")
+    is_file = module.endswith(".py")
+    sys.path.insert(0, str(Path(module).parent.absolute() if is_file else Path.cwd()))
+    return pkgutil.resolve_name(f"{Path(module).stem}:{attribute}" if is_file else name)
 
 
 def checked_settings(pairs: Iterable[str], owner: Any, names: Collection[str]) -> dict[str, Any]:

@@ -23,7 +23,7 @@ class Adjacency:
     Each weighting is an (E + n,) vector of entries for it. A `mask` gives the probability that
     each edge is there; an edge with 0 counts as absent in every sum, mean and degree.
 
-    For a share, the rows are its nodes, and the columns are those and then their halo.
+    For a shard, the rows are its nodes, and the columns are those and then their halo.
     """
 
     def __init__(
@@ -38,7 +38,7 @@ class Adjacency:
         self.edge_index, self.edge_weight = edge_index, edge_weight
         self.num_nodes, self.dtype = num_nodes, dtype
         self.mask: Tensor | None = None
-        self._first = ranks.starts(num_nodes)[ranks.own()]
+        self._first = ranks.all_starts(num_nodes)[ranks.rank()]
         self._group = ranks.group()
         self._weightings: dict[Any, Tensor] = {}
         self._derived: dict[Any, tuple[Tensor, Any]] = {}
@@ -77,12 +77,12 @@ class Adjacency:
 
     def at_sources(self, values: Tensor) -> Tensor:
         """(n, H) → (E + n, H): each entry takes its source's row."""
-        return self.pattern.columns.spread(self.halo.extend(values) if self.halo else values)
+        return self.pattern.columns.broadcast(self.halo.extend(values) if self.halo else values)
 
     def walking(self, entries: Tensor) -> Tensor:
         """A weighting divided by its sum over each row, if that is not 0."""
         sums = self.pattern.rows.sum(entries[:, None])
-        return entries / self.pattern.rows.spread(sums + (sums == 0))[:, 0]
+        return entries / self.pattern.rows.broadcast(sums + (sums == 0))[:, 0]
 
     def indexed(self) -> "Adjacency":
         """Itself, with its indexes built now, so that no step waits for them."""
@@ -115,7 +115,7 @@ class Adjacency:
 
         def compute() -> Tensor:
             count = self.pattern.rows.sum(self.summing()[:, None])
-            share = self.pattern.rows.spread(1 / (count + (count == 0)))[:, 0]
+            share = self.pattern.rows.broadcast(1 / (count + (count == 0)))[:, 0]
             return self.summing(weight) * share
 
         return self._remembered("mean", weight, compute)
@@ -139,7 +139,7 @@ class Adjacency:
             degree = self.pattern.rows.sum(entries[:, None])
             scale = (degree + (degree == 0)).rsqrt() * (degree != 0)
             times = torch.mul if entries.requires_grad else Tensor.mul_
-            entries = times(entries, self.pattern.rows.spread(scale)[:, 0])
+            entries = times(entries, self.pattern.rows.broadcast(scale)[:, 0])
             return times(entries, self.at_sources(scale)[:, 0])
 
         return self._remembered(("symmetric", add_loops, fill), weight, compute)

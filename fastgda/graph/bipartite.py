@@ -27,4 +27,4 @@ class Bipartite:
     @cached_property
     def _shares(self) -> Tensor:
         rows = self._pattern.rows
-        return rows.spread(1 / rows.pointer.diff().to(self._ones)[:, None])[:, 0]
+        return rows.broadcast(1 / rows.pointer.diff().to(self._ones)[:, None])[:, 0]

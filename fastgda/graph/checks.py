@@ -88,11 +88,11 @@ def scored_store(data: Data | HeteroData, node_type: str | None) -> Any:
 
 
 def check_values(graph: Graph, dtype: torch.dtype, features: bool = True) -> None:
-    """Each rank reads its share, and all raise what any of them finds."""
+    """Each rank reads its shard, and all raise what any of them finds."""
     with ranks.failing_together():
         if features and graph.x.shape[1]:
             _check_features(graph.x, dtype)
-        edges = ranks.share(graph.num_edges)
+        edges = ranks.shard(graph.num_edges)
         _check_edges(graph.edge_index[:, edges], edges.start, graph.num_nodes)
         if graph.edge_weight is not None:
             _check_weights(graph.edge_weight[edges].to(dtype), edges.start)
@@ -180,7 +180,7 @@ def _weights(weight: Tensor | None, num_edges: int) -> Tensor | None:
 
 def _check_features(x: Tensor, dtype: torch.dtype) -> None:
     values = x.values()[:, None] if x.is_sparse else x
-    own, count, first = ranks.share(len(values)), 0, None
+    own, count, first = ranks.shard(len(values)), 0, None
     for rows in batches.slices(own.stop - own.start, max(1, _PIECE // values.shape[1])):
         part = values[own][rows].to(dtype)
         # One fast sum clears a clean piece.
@@ -190,8 +190,8 @@ def _check_features(x: Tensor, dtype: torch.dtype) -> None:
     if first is not None:
         node, column = x.indices()[:, first[0]].tolist() if x.is_sparse else first
         raise ValueError(
-            f"x has {'at least ' * (ranks.count() > 1)}{count} NaN or infinite features, the first "
-            f"at node {node}, column {column}; fill or drop them"
+            f"x has {'at least ' * (ranks.world_size() > 1)}{count} NaN or infinite features, "
+            f"the first at node {node}, column {column}; fill or drop them"
         )
 
 

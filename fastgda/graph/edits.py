@@ -37,17 +37,19 @@ class GraphEdits:
             edits = replace(edits, added=nodes.to(self.added.device)[self.added])
         return edits
 
-    def joined(self, share: Graph) -> "GraphEdits":
-        """The edits of the whole graph, from each rank's edits of its share."""
-        if share.edge_numbers is None:
+    def joined(self, shard: Graph) -> "GraphEdits":
+        """The edits of the whole graph, from each rank's edits of its shard."""
+        if shard.edge_numbers is None:
             return self
         factor, removed, added, weight = self.factor, self.removed, self.added, self.added_weight
         return GraphEdits(
             None if factor is None else batches.gathered(factor),
             self.basis,
-            None if removed is None else ranks.gather(share.edge_numbers[removed].long()).sort()[0],
-            None if added is None else ranks.gather(added.T).T.contiguous(),
-            None if weight is None else ranks.gather(weight),
+            None
+            if removed is None
+            else ranks.all_gather(shard.edge_numbers[removed].long()).sort()[0],
+            None if added is None else ranks.all_gather(added.T).T.contiguous(),
+            None if weight is None else ranks.all_gather(weight),
         )
 
     def to(self, device: torch.device) -> "GraphEdits":

@@ -13,11 +13,11 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
 from fastgda.graph.hops import Hop, Weighting
 from fastgda.graph.matrix import FeatureMatrix
 from fastgda.graph.relations import is_recording
+from fastgda.torch_internals import hollow, plain_tensors, tree_map_only, writes_to
 from fastgda_kernels import dense
 
 Project = Callable[[Tensor, Tensor | None], Tensor]
@@ -42,7 +42,7 @@ class LazyMatrix(Tensor):
     def __new__(
         cls: Any, like: Tensor, project: Project, build: Callable[[], Tensor], is_thin: bool
     ) -> "LazyMatrix":
-        self = Tensor._make_wrapper_subclass(cls, like.shape, dtype=like.dtype, device=like.device)
+        self = hollow(cls, like)
         self.project, self.is_thin, self._build, self._built = project, is_thin, build, None
         return self
 
@@ -59,7 +59,7 @@ class LazyMatrix(Tensor):
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if func in _METADATA:
-            with torch._C.DisableTorchFunctionSubclass():
+            with plain_tensors():
                 return func(*args, **kwargs)
         if func is F.linear and not kwargs and not any(isinstance(a, cls) for a in args[1:]):
             return linear(*args)
@@ -145,7 +145,7 @@ def standardised(x: Tensor, centre: Tensor, scale: Tensor) -> Tensor:
 
     scaled = LazyMatrix(x, project, lambda: (x.dense() - centre) * scale, x.is_thin)
     if x.kept is not None:
-        key = id(centre), centre._version, id(scale), scale._version
+        key = id(centre), writes_to(centre), id(scale), writes_to(scale)
         scaled.kept = x.kept.setdefault(key, {"units": (centre, scale)})
     return scaled
 

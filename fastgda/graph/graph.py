@@ -1,4 +1,4 @@
-"""The graph that methods work on: all of it, or one rank's share."""
+"""The graph that methods work on: all of it, or one rank's shard."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -21,16 +21,16 @@ from fastgda_kernels.edges import index_type
 class Graph:
     """Its tensors may be the user's own, so nothing writes to them.
 
-    A share has a range of the nodes and the edges into them. Edges name nodes as the whole does.
+    A shard has a range of the nodes and the edges into them. Edges name nodes as the whole does.
     """
 
     x: Tensor  # (n, d) finite floats, dense or sparse COO
-    edge_index: Tensor  # (2, E) int64, or narrower in a share, from sources to targets
+    edge_index: Tensor  # (2, E) int64, or narrower in a shard, from sources to targets
     edge_weight: Tensor | None = None  # (E,) finite and not negative
     paths: Sequence[str] | None = None  # for images: each node's file,
     backbone: str | None = None  # and the name of the model that made x from it
     fields: Fields = field(default_factory=Fields)  # a graph that has any is never divided
-    edge_numbers: Tensor | None = None  # (E,) in a share: where its edges are in the whole
+    edge_numbers: Tensor | None = None  # (E,) in a shard: where its edges are in the whole
     is_thin: bool | None = None  # whether x is mostly zeros; by default, x itself tells
 
     @property
@@ -55,11 +55,11 @@ class Graph:
 
     @cached_property
     def total_nodes(self) -> int:
-        return ranks.size(self.x)
+        return ranks.all_count(self.x)
 
     @cached_property
     def total_edges(self) -> int:
-        return ranks.size(self.edge_index[0])
+        return ranks.all_count(self.edge_index[0])
 
     @cached_property
     def matrix(self) -> FeatureMatrix:
@@ -84,7 +84,7 @@ class Graph:
         own = torch.searchsorted(self.edge_numbers, numbers, right=True) > places
         ends = self.edge_index.new_zeros(2, len(numbers))
         ends[:, own] = self.edge_index[:, places[own]]
-        return ranks.total(ends).long()
+        return ranks.all_sum(ends).long()
 
     def with_features(self, x: Tensor) -> "Graph":
         """The same edges, and the indexes that were built for them."""
@@ -92,14 +92,14 @@ class Graph:
         vars(graph)["adjacency"] = self.adjacency
         return graph
 
-    def share(self, kept: Tensor | None = None) -> "Graph":
+    def shard(self, kept: Tensor | None = None) -> "Graph":
         """This rank's, of the whole or of the subgraph on the nodes in the mask `kept`.
 
         Each rank reads one stretch of the edges and sends them to their owners.
         """
-        if ranks.count() == 1 and kept is None:
+        if ranks.world_size() == 1 and kept is None:
             return self
-        rows, edges = ranks.share(self.num_nodes), ranks.share(self.num_edges)
+        rows, edges = ranks.shard(self.num_nodes), ranks.shard(self.num_edges)
         edge_index, paths, fields = self.edge_index[:, edges], None, self.fields
         weight = None if self.edge_weight is None else self.edge_weight[edges]
         if kept is None:
@@ -107,7 +107,7 @@ class Graph:
             x = narrow(0, rows.start, rows.stop - rows.start)
         else:
             numbers, inside = kept.nonzero()[:, 0], kept[edge_index].all(0)
-            x = _rows(self.x, numbers := numbers[ranks.share(len(numbers))])
+            x = _rows(self.x, numbers := numbers[ranks.shard(len(numbers))])
             edge_index = (kept.cumsum(0) - 1)[edge_index[:, inside]]
             weight = None if weight is None else weight[inside.to(weight.device)]
             fields = fields.on(kept, inside)
@@ -142,11 +142,11 @@ class Graph:
 
 
 def with_edges(x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> Graph:
-    """The share with the nodes `x`, of a graph whose edges are each rank's `edge_index` in turn."""
-    if ranks.count() == 1:
+    """The shard with the nodes `x`, of a graph whose edges are each rank's `edge_index` in turn."""
+    if ranks.world_size() == 1:
         return Graph(x, edge_index, edge_weight)
-    nodes, starts = ranks.size(x), ranks.starts(edge_index.shape[1])
-    numbers = starts[ranks.own()], starts[ranks.own() + 1]
+    nodes, starts = ranks.all_count(x), ranks.all_starts(edge_index.shape[1])
+    numbers = starts[ranks.rank()], starts[ranks.rank() + 1]
     values = [
         edge_index,
         torch.arange(*numbers, dtype=index_type(starts[-1]), device=edge_index.device),

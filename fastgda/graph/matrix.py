@@ -94,7 +94,7 @@ class FeatureMatrix:
     def project_back(self, rows: Tensor) -> Tensor:
         """Xᵀ rows."""
         if self.pattern is not None:
-            return ranks.total(aggregate(self.pattern.transposed(), self.values, rows))
+            return ranks.all_sum(aggregate(self.pattern.transposed(), self.values, rows))
         return nodes.summed(lambda x, part: linear(part.T, x.T).T, self.x, rows, cached=False)
 
     def scatter(self, mean: Tensor, scale: Tensor) -> Tensor:
@@ -117,7 +117,7 @@ class FeatureMatrix:
         ).coalesce()
 
     def moments(self) -> Moments:
-        n = ranks.size(self.x)
+        n = ranks.all_count(self.x)
         if self.pattern is None:
             mean = nodes.mean(self.x)
             squares = nodes.summed(lambda x: (x - mean).square_().sum(0), self.x)
@@ -125,7 +125,7 @@ class FeatureMatrix:
                 mean, squares / n, nodes.summed(lambda x: x.sign().abs_().sum(0), self.x)
             )
         columns, values = self.pattern.columns, self.values[:, None]
-        mean, used = ranks.total(columns.sum(values)) / n, columns.sum((values != 0).to(values))
+        mean, used = ranks.all_sum(columns.sum(values)) / n, columns.sum((values != 0).to(values))
         zeros = len(self.x) - columns.pointer.diff()[:, None]
-        squares = columns.sum((values - columns.spread(mean)).square()) + zeros * mean.square()
-        return Moments(mean[:, 0], ranks.total(squares)[:, 0] / n, ranks.total(used)[:, 0])
+        squares = columns.sum((values - columns.broadcast(mean)).square()) + zeros * mean.square()
+        return Moments(mean[:, 0], ranks.all_sum(squares)[:, 0] / n, ranks.all_sum(used)[:, 0])

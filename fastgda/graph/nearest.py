@@ -23,11 +23,11 @@ def nearest(
     """
     if not batches.is_divided():
         return topk(queries, bank, min(k, len(bank)), exact=exact, probes=probes)[1]
-    starts, blocks = ranks.starts(len(bank)), 1
+    starts, blocks = ranks.all_starts(len(bank)), 1
     if (batching := batches.current()) is not None:
-        most = starts[-1] // ranks.count() // _LEAST_BLOCK
+        most = starts[-1] // ranks.world_size() // _LEAST_BLOCK
         blocks = max(1, min(most, -(-2 * bank.shape[1] // batching.columns)))
-    meetings = list(product(range(blocks), range(ranks.count())))
+    meetings = list(product(range(blocks), range(ranks.world_size())))
     meetings = meetings if exact else meetings[:_SEARCHED_BLOCKS]
     probes = probes and max(1, probes // len(meetings))
 
@@ -37,7 +37,7 @@ def nearest(
         for block_step, rank_step in meetings:
             keys, first = _block(bank, (block + block_step) % blocks, blocks)
             keys = ranks.rotated(keys, rank_step)
-            first = int(ranks.rotated(torch.tensor([starts[ranks.own()] + first]), rank_step))
+            first = int(ranks.rotated(torch.tensor([starts[ranks.rank()] + first]), rank_step))
             best = topk(asking, keys, min(k, len(keys)), exact=exact, probes=probes)
             scores.append(best[0])
             nodes.append(best[1] + first)
@@ -54,7 +54,7 @@ def nearest_pairs(x: Tensor, k: int, *, exact: bool) -> Tensor:
 
     queries, bank = batches.by_rows(lifted, x)
     near = nearest(queries, bank, k, exact=exact)
-    own = torch.arange(len(x), device=near.device) + ranks.starts(len(x))[ranks.own()]
+    own = torch.arange(len(x), device=near.device) + ranks.all_starts(len(x))[ranks.rank()]
     own = own[:, None].expand_as(near)
     return torch.stack([own, near])[:, own != near]
 

@@ -41,7 +41,10 @@ class Neighbours:
 
     def _walk(self, scores: Tensor, restart: float) -> Tensor:
         n, halo = len(scores), self._halo
-        share, result = (1 - restart) / (1 + self.degree.to(scores)), empty(scores.shape, scores)
+        step_weight, result = (
+            (1 - restart) / (1 + self.degree.to(scores)),
+            empty(scores.shape, scores),
+        )
         size, outbox = self._columns * scores.shape[1], halo.outbox(scores) if halo else None
         if len(self._room) < 2 * size:  # kept between calls, as fresh memory is slow to write
             self._room = empty((2 * size,), scores)
@@ -49,7 +52,7 @@ class Neighbours:
         now[:n], home = scores, torch.mul(scores, restart, out=result)
         for step in range(1, STEPS + 1):
             out = result if step == STEPS else then[:n]
-            self._lists.sum(halo.fill(now, outbox) if halo else now, 1.0, out, share, home)
+            self._lists.sum(halo.fill(now, outbox) if halo else now, 1.0, out, step_weight, home)
             now, then = then, now
         return result
 
@@ -69,9 +72,9 @@ class _Smooth(torch.autograd.Function):
 
 
 def _with_outgoing(edge_index: Tensor, rows: int) -> Tensor:
-    """A share's edges, and those that other ranks hold because they lead out of it."""
-    if ranks.count() == 1:
+    """A shard's edges, and those that other ranks hold because they lead out of it."""
+    if ranks.world_size() == 1:
         return edge_index
-    total, count = ranks.starts(rows)[-1], edge_index.shape[1]
+    total, count = ranks.all_starts(rows)[-1], edge_index.shape[1]
     (outgoing,) = routed(total, edge_index[0], edge_index, keep_own=False)
     return torch.cat([edge_index, outgoing], 1, out=empty((2, count + outgoing.shape[1]), outgoing))

@@ -16,6 +16,7 @@ from fastgda.io.arrays import as_tensor
 from fastgda.io.atomic import atomic_write, check_writable
 from fastgda.io.names import listed
 from fastgda.io.schema import Schema, node_ids_of
+from fastgda.torch_internals import writes_to
 
 _FILES = ("x", "edge_index", "edge_weight", "y", "node_ids", "feature_names", "class_names")
 _PIECE = 1 << 22  # numbers written at a time
@@ -57,7 +58,7 @@ def _signed(array: np.ndarray) -> np.ndarray:
 def is_as_mapped(x: Tensor) -> bool:
     """Whether it lies in a file of `map_array`, and torch has not written to it."""
     is_dense = x.is_cpu and x.layout == torch.strided and not x.is_inference()
-    return is_dense and x.untyped_storage().data_ptr() in _mappings and x._version == 0
+    return is_dense and x.untyped_storage().data_ptr() in _mappings and not writes_to(x)
 
 
 def map_folder(folder: Path) -> dict[str, np.ndarray]:

@@ -77,7 +77,7 @@ def inform(
     sample = model.first_probabilities(sampled(logits), sampled(opinions[0]))
     model.variance.copy_((sample * (1 - sample)).mean().clamp(min=1e-3))
     given = labels.of_all(len(free))
-    spread = model.propagated(given, logits, opinions[0], relations)
+    nearby = model.propagated(given, logits, opinions[0], relations)
 
     learnt = torch.zeros_like(expected)
     if can_fit:
@@ -87,7 +87,7 @@ def inform(
         learnt = fit_residuals(
             model, graph.x, lists, rows, extras, residuals, float(model.variance)
         )
-    told = torch.stack([spread[rows], learnt])
+    told = torch.stack([nearby[rows], learnt])
     start, every = logits[rows] + _LABEL_WEIGHT * told.sum(0), torch.cat([at_rows, told])
     stack, held_out = Stack(torch.zeros(len(every)), torch.zeros(free.shape[1])), start
     if can_fit:
@@ -107,7 +107,7 @@ def inform(
     if not decision.chosen:
         return Informing(base, free, labels._replace(held_out=free[rows]), decision)
     parts = _projected(model, graph, torch.cat([model.own, model.around], 1)).chunk(2, 1)
-    final = model.combined(logits, opinions, spread, parts[0], parts[1], relations)
+    final = model.combined(logits, opinions, nearby, parts[0], parts[1], relations)
     # Labels that were picked say nothing of the class shares.
     shares = class_shares if class_shares is not None or labels.origin != "other" else free.mean(0)
     if shares is not None:

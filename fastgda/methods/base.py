@@ -11,10 +11,13 @@ from fastgda.graph.edits import GraphEdits
 from fastgda.graph.features import Features
 from fastgda.graph.graph import Graph
 from fastgda.methods.decision import Decision
+from fastgda.models.adapted import Retrained
 from fastgda.models.network import Network
+from fastgda.models.predictor import Inputs
 from fastgda.models.profile import Profile
 from fastgda.models.scorer import Noting, Output, Scorer
 from fastgda.scale import ranks
+from fastgda.training.cost import FORWARD, Cost
 from fastgda.training.loop import Run
 
 
@@ -22,8 +25,8 @@ class Source(NamedTuple):
     graph: Graph
     labels: Tensor  # (n,), negative where unlabelled
 
-    def share(self) -> "Source":
-        return Source(self.graph.share(), self.labels[ranks.share(len(self.labels))])
+    def shard(self) -> "Source":
+        return Source(self.graph.shard(), self.labels[ranks.shard(len(self.labels))])
 
     def to(self, device: torch.device, dtype: torch.dtype) -> "Source":
         return Source(self.graph.to(device, dtype), self.labels.to(device))
@@ -31,45 +34,92 @@ class Source(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """Under ranks, node matrices here and in an `Outcome` have the rows of one share."""
+    """What a method is given. Under ranks, node matrices have the rows of one shard.
+
+    Attributes:
+        graph: With `x` (n, d), `edge_index` (2, E) and `edge_weight`, and without labels.
+        before: The unadapted model's `embedding` (n, h) and `logits` (n, C) on it.
+        source: The source's `graph` and `labels`, for a method that `needs_source`.
+        class_shares: (C,) if the user has given them.
+    """
 
     scorer: Noting
     graph: Graph
-    before: Output  # the unadapted model on the graph
+    before: Output
     source: Source | None = None
-    class_shares: Tensor | None = None  # (C,) what the user expects of the target
+    class_shares: Tensor | None = None
     profile: Profile | None = None
 
     @property
     def prober(self) -> Scorer:
         """The scorer, where it can run on other features and edges."""
-        assert isinstance(self.scorer, Scorer)
+        if not isinstance(self.scorer, Scorer):
+            raise ValueError("this method must run the model, which scores only the whole graph")
         return self.scorer
 
     @property
     def network(self) -> Network:
-        """The scorer, for a method that `trains_model`."""
+        """A private copy of the model, for a method that `trains_model`.
+
+        `network(graph)` gives its output with gradients, and `export()` a module for the result.
+        """
         assert isinstance(self.scorer, Network)
         return self.scorer
 
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    model: nn.Module  # called as model(x, edge_index, edge_weight=None)
-    after: Output  # that model on the edited graph
+    """What a method gives back.
+
+    Attributes:
+        model: The adapted model, or for the judge a proposal: a module that is called as
+            `proposal(logits, graph)` and gives (n, C) logits.
+        after: Its output on the graph, with any `edits`.
+    """
+
+    model: nn.Module
+    after: Output
     edits: GraphEdits = field(default_factory=GraphEdits)
     decisions: tuple[Decision, ...] = ()
     measures: dict[str, float] = field(default_factory=dict)  # the method's own figures
 
+    @classmethod
+    @torch.no_grad()
+    def proposing(cls, proposal: nn.Module, problem: Problem, logits: Tensor) -> "Outcome":
+        """The outcome of a module that corrects the model's `logits`."""
+        graph = problem.graph
+        inputs = Inputs(graph.x, graph.edge_index, graph.edge_weight, graph.fields)
+        return cls(proposal, Output(problem.before.embedding, proposal.eval()(logits, inputs)))
+
+    @classmethod
+    @torch.no_grad()
+    def retrained(cls, problem: Problem) -> "Outcome":
+        """The outcome of `problem.network` as it now is, as a proposal."""
+        after = problem.network(problem.graph)
+        return cls(
+            Retrained(problem.network.export(), after.logits.shape[1]).to(after.logits), after
+        )
+
 
 @dataclass(frozen=True)
 class Method(ABC):
-    """A method's settings, and the means to run it."""
+    """A method's settings, and the means to run it. Subclass it as a frozen dataclass.
+
+    The manual's page on adding a method has a whole example.
+
+    Attributes:
+        name: For the report.
+        trains_model: Whether it needs `problem.network` and the embedding.
+        needs_source: Whether it needs `problem.source`.
+        takes_shares: Whether it can use `problem.class_shares`, as the judge does.
+        cost: Its memory, for the plan.
+    """
 
     name: ClassVar[str]
     needs_source: ClassVar[bool] = False
+    cost: ClassVar[Cost] = FORWARD
     takes_shares: ClassVar[bool] = True
-    trains_model: ClassVar[bool] = True  # if not, the embedding in `problem.before` has no columns
+    trains_model: ClassVar[bool] = True
 
     @property
     def is_judged(self) -> bool:
@@ -82,7 +132,8 @@ class Method(ABC):
         return False
 
     @abstractmethod
-    def adapt(self, problem: Problem, run: Run) -> Outcome: ...
+    def adapt(self, problem: Problem, run: Run) -> Outcome:
+        """Torch's random state is seeded, and autograd is on."""
 
     def _require(self, rule: str, holds: dict[str, bool]) -> None:
         """Refuse the first setting for which `rule` does not hold."""

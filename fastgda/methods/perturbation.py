@@ -59,14 +59,14 @@ class EdgeFlips:
     Repeats of an edge flip together, and so do both directions in an undirected graph: such a set
     is a pair. Loops never flip. `near` has, for each node, the nodes that it might be joined to.
 
-    An undirected pair across two shares belongs to the rank of its lower node.
+    An undirected pair across two shards belongs to the rank of its lower node.
     """
 
     def __init__(self, graph: Graph, near: Tensor, budget: float) -> None:
         self.graph, n = graph, graph.total_nodes
-        (source, target), own = graph.edge_index.long(), ranks.share(n)
+        (source, target), own = graph.edge_index.long(), ranks.shard(n)
         outgoing = _sent_to(n, source, source * n + target)
-        self.undirected = ranks.on_all(
+        self.undirected = ranks.all_true(
             torch.equal(outgoing.unique(), (target * n + source).unique())
         )
         del outgoing
@@ -75,7 +75,7 @@ class EdgeFlips:
         keys, pair = keys.unique(return_inverse=True)
         fresh = torch.arange(own.start, own.stop, device=near.device)
         fresh = self._keys(near.flatten(), fresh.repeat_interleave(near.shape[1]))
-        if self.undirected and ranks.count() > 1:  # both ends need to know of a candidate
+        if self.undirected and ranks.world_size() > 1:  # both ends need to know of a candidate
             fresh = torch.cat([fresh, _sent_to(n, near.flatten(), fresh)])
         fresh = fresh.unique()
         fresh = fresh[keys[torch.searchsorted(keys, fresh).clamp(max=len(keys) - 1)] != fresh]
@@ -87,7 +87,7 @@ class EdgeFlips:
             inward = (new[1] >= own.start) & (new[1] < own.stop)
             new, new_pair = new[:, inward], new_pair[inward]
         if (weight := graph.edge_weight) is not None:
-            usual = ranks.gather(weight[:: 1 + graph.total_edges // _MEDIAN_OF]).median()
+            usual = ranks.all_gather(weight[:: 1 + graph.total_edges // _MEDIAN_OF]).median()
             weight = torch.cat([weight, usual.expand(len(new_pair))])
         edge_index = torch.cat([graph.edge_index, new], 1)
         self.all_edges = Adjacency(
@@ -100,10 +100,10 @@ class EdgeFlips:
             len(keys),
         )
         self.halo: Halo | None = None
-        if self.undirected and ranks.count() > 1:
+        if self.undirected and ranks.world_size() > 1:
             pair = self._share_pairs(keys, pair)
         self.pairs = Groups.of(pair, len(keys))
-        self.budget = int(budget * ranks.starts(self.existing - 1)[-1])
+        self.budget = int(budget * ranks.all_starts(self.existing - 1)[-1])
         count = self.halo.rows if self.halo else len(keys)
         self.probabilities = near.new_zeros(count, dtype=graph.x.dtype)
 
@@ -113,19 +113,19 @@ class EdgeFlips:
         if self.halo is None:
             return self.all_edges.masked(perturb(flips, self.pairs, self.existing))
         present = torch.cat([1 - flips[: self.existing], flips[self.existing :]])
-        return self.all_edges.masked(self.pairs.spread(self.halo.extend(present[:, None]))[:, 0])
+        return self.all_edges.masked(self.pairs.broadcast(self.halo.extend(present[:, None]))[:, 0])
 
     def descend(self, gradient: Tensor, rate: float) -> None:
         """Eq. 16, with η such that the step's root mean square is `rate`."""
         # A user's own normalisation may have no gradient at a node whose weights are all 0.
         gradient = gradient.nan_to_num(0, 0, 0)
         gradient[:1].zero_()
-        scale = -rate * ranks.size(gradient[1:]) ** 0.5 / _length(gradient)
+        scale = -rate * ranks.all_count(gradient[1:]) ** 0.5 / _length(gradient)
         moved = self.probabilities.addcmul(gradient, scale)
-        if ranks.count() == 1:
+        if ranks.world_size() == 1:
             self.probabilities.copy_(project_budget(moved, self.budget))
         else:
-            self.probabilities.copy_(project_part(moved, self.budget, ranks.total))
+            self.probabilities.copy_(project_part(moved, self.budget, ranks.all_sum))
 
     def sample(self) -> GraphEdits:
         """Draw each flip. If more than the budget come up, the likeliest of them stand."""
@@ -133,11 +133,11 @@ class EdgeFlips:
         kinds = flips[:1], flips[1 : self.existing], flips[self.existing :]
         draws = [torch.rand_like(kinds[0]), *(nodes.uniform(len(kind), kind) for kind in kinds[1:])]
         drawn = (torch.cat(draws) < flips).nonzero()[:, 0]
-        order = ranks.gather(flips[drawn]).argsort(descending=True, stable=True)
+        order = ranks.all_gather(flips[drawn]).argsort(descending=True, stable=True)
         stands = torch.zeros_like(order, dtype=torch.bool).index_fill_(
             0, order[: self.budget], True
         )
-        stands = stands.narrow(0, ranks.starts(len(drawn))[ranks.own()], len(drawn))
+        stands = stands.narrow(0, ranks.all_starts(len(drawn))[ranks.rank()], len(drawn))
         chosen = torch.zeros_like(flips).index_fill_(0, drawn[stands], 1)
         chosen = self.halo.extend(chosen) if self.halo else chosen
         flipped = (chosen > 0)[self.pairs.owner].nonzero()[:, 0]
@@ -155,7 +155,7 @@ class EdgeFlips:
     def _share_pairs(self, keys: Tensor, pair: Tensor) -> Tensor:
         """Put the pairs of other ranks last, as a halo, and return each edge's new pair."""
         n = self.graph.total_nodes
-        is_theirs = (keys >= 0) & (keys < ranks.share(n).start * n)
+        is_theirs = (keys >= 0) & (keys < ranks.shard(n).start * n)
         mine, theirs = (~is_theirs).nonzero()[:, 0], is_theirs.nonzero()[:, 0]
         wanted, order = keys[theirs].sort()
         held, rows = keys[mine].sort()
@@ -175,7 +175,7 @@ class EdgeFlips:
 
 def _sent_to(num_nodes: int, owners: Tensor, keys: Tensor) -> Tensor:
     """The keys, from all ranks, whose owners are nodes of this rank."""
-    return keys if ranks.count() == 1 else routed(num_nodes, owners, keys)[0]
+    return keys if ranks.world_size() == 1 else routed(num_nodes, owners, keys)[0]
 
 
 def _length(gradient: Tensor) -> Tensor:

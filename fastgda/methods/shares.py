@@ -7,7 +7,7 @@ from fastgda.methods.signals import answer_shares, directions, standard
 from fastgda.scale import batches, nodes, ranks
 from fastgda_kernels.dense import linear, softmax
 
-SHARPNESS = 3.0  # the spread of the logits behind pseudo-labels
+SHARPNESS = 3.0  # the deviation of the logits behind pseudo-labels
 EXACT_PASSES = 70  # with which `share_bias` is exact even for a very sure model
 _SINKHORN_STEPS, _EM_STEPS = 15, 5
 _FLOOR = 1e-3  # on variances of standardised scores, and on the size of a cluster
@@ -20,12 +20,12 @@ def share_bias(logits: Tensor, shares: Tensor, passes: int = 1) -> Tensor:
 
     More passes meet each share to a thousandth of it, which takes longer the surer the logits are.
     """
-    bias, goal = shares.log() - nodes.mean(logits), shares * ranks.size(logits)
+    bias, goal = shares.log() - nodes.mean(logits), shares * ranks.all_count(logits)
     for _ in range(passes):
         odds = (logits + bias).T.contiguous().softmax(0).clamp_(min=1e-20)
         factor = torch.ones_like(shares)
         for _ in range(_SINKHORN_STEPS):
-            last, factor = factor, goal / ranks.total(odds @ (factor @ odds).reciprocal_())
+            last, factor = factor, goal / ranks.all_sum(odds @ (factor @ odds).reciprocal_())
         bias += factor.log()
         if (factor / last).log().abs().max() < 1e-3:
             break

@@ -21,7 +21,7 @@ def centred(scores: Tensor) -> Tensor:
     return scores.sub_(scores.mean(1, True))
 
 
-def spread(scores: Tensor) -> Tensor:
+def std(scores: Tensor) -> Tensor:
     """The root mean square of the centred scores."""
     return standardised(scores)[1]
 
@@ -31,7 +31,7 @@ def standard(scores: Tensor) -> Tensor:
 
 
 def standardised(scores: Tensor) -> tuple[Tensor, Tensor]:
-    """The centred scores with a spread of 1, and the spread that they had."""
+    """The centred scores with a deviation of 1, and the deviation that they had."""
     scores = centred(scores)
     size = (inner(scores, scores) / scores.numel()).sqrt().clamp(min=1e-12)
     return scores.div_(size), size

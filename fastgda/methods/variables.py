@@ -122,5 +122,5 @@ class Variables:
             return torch.autograd.grad(self._recorded("graph_loss", loss(x, edges)), variable)[0]
 
     def _recorded(self, name: str, loss: Tensor) -> Tensor:
-        self.figures[name] = ranks.total(loss.detach())
+        self.figures[name] = ranks.all_sum(loss.detach())
         return loss

@@ -78,7 +78,7 @@ def as_dataset(
     if weight is not None:
         if not (weight.isfinite().all() and weight.min() >= 0 and weight.sum(1).min() > 0):
             raise ValueError("sample_weight must be finite, not negative and not all zero")
-        weight = weight / (ranks.total(weight.sum(1, True)) / ranks.size(weight.T))
+        weight = weight / (ranks.all_sum(weight.sum(1, True)) / ranks.all_count(weight.T))
     labels, domains = per_sample(labels, "labels", True), per_sample(domains, "domains", True)
     if domains is not None and domains.min() < 0:
         raise ValueError("domains must be numbered from 0")

@@ -129,7 +129,7 @@ class EM:
             )
             sums = part if sums is None else em.Statistics(*map(torch.add, sums, part))
         assert sums is not None
-        sums = em.Statistics(*map(ranks.total, sums))
+        sums = em.Statistics(*map(ranks.all_sum, sums))
 
         mass = sums.counts.sum(1)[..., None].clamp_min(1e-200)
         shift = sums.first / mass
@@ -157,11 +157,11 @@ class EM:
         if (weight := self.data.samples.weight) is not None:
             scores = scores.masked_fill(weight[new.dataset] == 0, torch.inf)
         lowest, worst = scores.topk(min(empty.shape[1], scores.shape[1]), largest=False)
-        lowest = ranks.gather(lowest.T).T
-        rows = ranks.gather(self.data.rows(new.dataset, worst).transpose(0, 1)).transpose(0, 1)
+        lowest = ranks.all_gather(lowest.T).T
+        rows = ranks.all_gather(self.data.rows(new.dataset, worst).transpose(0, 1)).transpose(0, 1)
         chosen = lowest.argsort(dim=1, stable=True).gather(1, (empty.cumsum(1) - 1).clamp_min(0))
         rows = rows.take_along_dim(chosen[..., None], 1)
-        shares = new.shares + empty[:, None] * new.shares.sum(2, True) / ranks.size(scores.T)
+        shares = new.shares + empty[:, None] * new.shares.sum(2, True) / ranks.all_count(scores.T)
         new = new._replace(
             shares=shares / shares.sum((1, 2), True),
             means=torch.where(empty[..., None], rows, new.means),

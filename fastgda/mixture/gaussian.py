@@ -66,7 +66,7 @@ class GaussianMixture:
         self.__post_init__()
         data = as_dataset(x, sample_weight, labels, domains, self.device, self.chunk_size)
         datasets, n, _ = data.samples.x.shape
-        if (n := ranks.starts(n)[-1]) < self.n_components:
+        if (n := ranks.all_starts(n)[-1]) < self.n_components:
             raise ValueError(f"n_components is {self.n_components}, but x has only {n} samples")
         if data.samples.labels is not None and data.samples.labels.max() >= self.n_components:
             raise ValueError(f"labels must be below n_components, which is {self.n_components}")
@@ -179,7 +179,7 @@ class GaussianMixture:
 
     def _start(self, model: EM) -> Mixtures:
         domains, (datasets, _, width) = model.data.samples.domains, model.data.samples.x.shape
-        groups = 1 if domains is None else max(ranks.values(int(domains.max()))) + 1
+        groups = 1 if domains is None else max(ranks.all_gather_objects(int(domains.max()))) + 1
         given = Given(self.covariance_type, (datasets, self.n_components, width), model.data.device)
         if self.warm_start and self._fit is not None:
             return given.resume(self._fit.mixtures, groups)

@@ -1,5 +1,6 @@
 """What a judged method returns: the base model, and one replaceable proposal mixed into it."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -147,9 +148,9 @@ class Adapted(Wrapper):
         return len(self.offset)
 
     @property
-    def hops(self) -> int:
-        """Beyond the base's."""
-        return getattr(self.proposal, "hops", 0)
+    def hops(self) -> float:
+        """Beyond the base's. A proposal that does not say may read the whole graph."""
+        return 0 if self.proposal is None else getattr(self.proposal, "hops", math.inf)
 
     def logits(self, inputs: Inputs) -> Tensor:
         untouched = spared(inputs) if self.proposal is not None else inputs

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple, get_args
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 
 from fastgda.graph.graph import Graph
 from fastgda.io.names import listed
+from fastgda.models.copying import unwrapped
 from fastgda.models.outputs import candidates, kind_of, needs_history, scores_in
 from fastgda.models.predictor import Call, Inputs, OutputKind, Predictor, Wrapper
 from fastgda.models.signature import ONES
+from fastgda.torch_internals import tree_leaves
 
 _NEVER_MEANT = ("train_mask", "val_mask", "test_mask", "ptr", "given_labels")
 _USE_CALL = "say how to call it with call=, as in call=lambda model, g: model(g.x, g.edge_index)"
@@ -34,7 +35,7 @@ class Stated(NamedTuple):
             raise ValueError(
                 f"output must be one of {listed(get_args(OutputKind))}, not {self.output!r}"
             )
-        if not isinstance(model := getattr(model, "_orig_mod", model), Wrapper):
+        if not isinstance(model := unwrapped(model), Wrapper):
             return self
         own = model.predictor
         if own.takes == "call" and not (self.call or own.call):

@@ -49,7 +49,7 @@ def gat(layer: Any, x: Tensor, hop: NextHop, features: Tensor | None) -> Tensor:
 
     def step(edges: Adjacency, hidden: Tensor, sides: Tensor) -> Tensor:
         as_source, as_target = batches.resident(sides).chunk(2, 1)
-        scores = edges.at_sources(as_source) + edges.pattern.rows.spread(as_target)
+        scores = edges.at_sources(as_source) + edges.pattern.rows.broadcast(as_target)
         if features is not None:
             attention = torch.block_diag(*layer.att_edge[0]) @ layer.lin_edge.weight
             scores = scores + linear(_with_loops(layer, edges, features), attention)
@@ -118,7 +118,7 @@ def rgcn(layer: Any, x: Tensor, hop: NextHop, types: Tensor) -> Tensor:
         shares = edges.summing()[: len(types)]
         if layer.aggr == "mean":
             sizes = groups.sum(shares[:, None])
-            shares = shares * groups.spread(1 / (sizes + (sizes == 0)))[:, 0]
+            shares = shares * groups.broadcast(1 / (sizes + (sizes == 0)))[:, 0]
         shares = F.pad(shares, (0, edges.num_nodes * (len(weight) - count)), value=1)
         return links.aggregate(shares, rows.view(-1, layer.out_channels), layer.bias)
 

@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves
+
+from fastgda.torch_internals import compiled_from, tree_leaves
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
@@ -29,7 +30,7 @@ def unwrapped(model: nn.Module) -> nn.Module:
     """Without what `torch.compile`, `DataParallel` or `DistributedDataParallel` put around it."""
     if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return unwrapped(model.module)
-    return model if (inner := getattr(model, "_orig_mod", None)) is None else unwrapped(inner)
+    return model if (inner := compiled_from(model)) is None else unwrapped(inner)
 
 
 def private_copy(model: nn.Module, device: torch.device, dtype: torch.dtype) -> nn.Module:

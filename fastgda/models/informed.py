@@ -140,7 +140,7 @@ class Informed(Wrapper):
         self,
         logits: Tensor,
         opinions: list[Tensor],
-        spread: Tensor,
+        nearby: Tensor,
         own: Tensor,
         around: Tensor,
         relations: Relations,
@@ -153,7 +153,7 @@ class Informed(Wrapper):
         learnt = learnt + self.extras(degree, opinions) @ self.extra
         proposed = logits + self.bias
         for weight, opinion in zip(
-            self.weights, [*opinions, spread, learnt.clamp(-FLOOR, FLOOR)], strict=True
+            self.weights, [*opinions, nearby, learnt.clamp(-FLOOR, FLOOR)], strict=True
         ):
             proposed = torch.addcmul(proposed, opinion, weight)
         return self.sharpness[1] * mixture(self.sharpness[0] * logits, proposed, self.weight)
@@ -164,11 +164,11 @@ class Informed(Wrapper):
         if self.config["num_features"]:
             weights = torch.cat([self.linear, self.own, self.around], 1)
             parts = [*self.projected(inputs.x, weights).chunk(3, 1)]
-        opinions, spread = (
+        opinions, nearby = (
             self.standard(self.opinions(own, logits, parts[0], relations)),
             torch.zeros_like(logits),
         )
         if (given := inputs.fields.of_scored().get(GIVEN_LABELS)) is not None:
-            spread = self.propagated(given, logits, opinions[0], relations)
-        final = self.combined(logits, opinions, spread, parts[1], parts[2], relations) + self.offset
+            nearby = self.propagated(given, logits, opinions[0], relations)
+        final = self.combined(logits, opinions, nearby, parts[1], parts[2], relations) + self.offset
         return final if given is None else pinned(final, given)

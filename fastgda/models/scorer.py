@@ -34,6 +34,7 @@ from fastgda.models.probe import (
 )
 from fastgda.models.signature import ONES
 from fastgda.scale import batches, nodes, ranks
+from fastgda.torch_internals import writes_to
 
 _OUTLIER = 1000
 
@@ -136,7 +137,7 @@ class Scorer(Noting):
             )
             return Output(embedding, batches.resident(logits))
         x = x.whole if isinstance(x, Features) else x
-        if ranks.count() > 1:
+        if ranks.world_size() > 1:
             return self._call_divided(x, edges, lambda: Hop(edges))
         bound = Edges(edges.edge_index, lambda: Hop(edges), lambda given: given, edges)
         return self._call(x, edges.edge_index, edges.edge_weight, edges.fields, bound)
@@ -148,7 +149,7 @@ class Scorer(Noting):
             embedding, logits = self(graph)
             return Output(nodes.take(embedding, chosen), logits)
         edges, found = graph.adjacency, dict[str, Tensor]()
-        chosen = chosen.to(graph.device) - ranks.share(graph.total_nodes).start
+        chosen = chosen.to(graph.device) - ranks.shard(graph.total_nodes).start
 
         def model(rows: slice, part: Tensor, hop: Callable[[], Hop]) -> tuple[Tensor]:
             embedding, logits = self._call_divided(part, edges, hop)
@@ -159,7 +160,7 @@ class Scorer(Noting):
             return (logits,)
 
         (logits,) = in_passes(model, (), graph.features, edges)
-        return Output(ranks.total(found["rows"]), batches.resident(logits))
+        return Output(ranks.all_sum(found["rows"]), batches.resident(logits))
 
     @torch.no_grad()
     @batches.undivided()
@@ -187,7 +188,7 @@ class Scorer(Noting):
 
     @cached_property
     def is_divisible(self) -> bool:
-        """Whether it reads other nodes only in layers that can run on batches and on shares."""
+        """Whether it reads other nodes only in layers that can run on batches and on shards."""
         if self.tiny.fields:
             return False
         outlying = self.tiny.x.clone()
@@ -264,9 +265,9 @@ class Scorer(Noting):
     def _choose_path(self, tiny: Graph, fast: bool) -> None:
         inputs = fresh_inputs(self._predictor, tiny)
         expected = self._predictor.logits(inputs)
-        self._writes = [tensor is not None and tensor._version > 0 for tensor in inputs[:3]]
+        self._writes = [tensor is not None and writes_to(tensor) > 0 for tensor in inputs[:3]]
         values = (each.value for each in inputs.fields.entries())
-        self._writes_fields = any(isinstance(each, Tensor) and each._version for each in values)
+        self._writes_fields = any(isinstance(each, Tensor) and writes_to(each) for each in values)
         if expected.isfinite().all() and not agree(self._own(tiny), expected):
             self.note(
                 "The model answers at random even in evaluation mode, so its scores cannot be "

@@ -17,12 +17,12 @@ from uuid import uuid4
 
 from torch import Tensor
 
-import fastgda
 from fastgda.io.atomic import MANIFEST, TENSORS, atomic_write, check_folder, naming_failures
 from fastgda.io.tensors import read_tensors, write_tensors
 from fastgda.saving.locking import locked
 from fastgda.saving.manifest import FORMAT_VERSION, read_manifest, sealed, unsealed
 from fastgda.saving.switching import final_place, is_leftover, switching
+from fastgda.version import VERSION
 
 _SCRATCH = re.compile(rf"\.({TENSORS.pattern}|{MANIFEST})\.\w+")  # left by a kill
 
@@ -89,7 +89,7 @@ def write_saved(
 ) -> None:
     """`outputs` in the folder appear with it. Those elsewhere are written first, and moved last."""
     folder = Path(path).expanduser().resolve()
-    manifest = {"format_version": FORMAT_VERSION, "kind": kind, "fastgda": fastgda.__version__}
+    manifest = {"format_version": FORMAT_VERSION, "kind": kind, "fastgda": VERSION}
 
     def fill(staged: Path, elsewhere: ExitStack) -> None:
         checksums = {}

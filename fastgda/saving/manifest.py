@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-import fastgda
 from fastgda.io.atomic import MANIFEST
+from fastgda.version import VERSION
 
 FORMAT_VERSION = 3
 
@@ -48,7 +48,7 @@ def _parsed(text: bytes, file: Path) -> dict[str, Any]:
     if is_newer:
         raise ValueError(
             f"{file} has format version {manifest['format_version']}, which is newer than the "
-            f"{FORMAT_VERSION} that fastgda {fastgda.__version__} reads; upgrade fastgda"
+            f"{FORMAT_VERSION} that fastgda {VERSION} reads; upgrade fastgda"
         )
     return manifest
 

@@ -54,17 +54,24 @@ def save_model(model: nn.Module, path: str | Path, *, overwrite: bool = False) -
     write_saved(path, "model", *encode_model(model), overwrite=overwrite)
 
 
-def load_model(path: str | Path, model: Any = None, *, call: Call | None = None) -> nn.Module:
+def load_model(
+    path: str | Path,
+    model: Any = None,
+    *,
+    call: Call | None = None,
+    proposal: nn.Module | None = None,
+) -> nn.Module:
     """The model of a saved model or run, on the CPU and in evaluation mode.
 
     Args:
         path: A saved folder. With `model`, also a state dict in a safetensors or torch file.
         model: For a class of your own, an instance to fill; or the estimator that was adapted.
         call: The function that `adapt` was given, if any.
+        proposal: If a method of your own proposed a module of your own, an instance to fill.
     """
     file = Path(path).expanduser()
     if not file.is_file():
-        return decode_model(read_saved(path), model, call)
+        return decode_model(read_saved(path), model, call, proposal)
     if model is None:
         raise ValueError(f"{path} is a file of weights, not a saved folder: {_GIVE_INSTANCE}")
     return _filled(unwrapped(model), _read_weights(file), file)
@@ -80,13 +87,13 @@ def encode_model(model: nn.Module) -> tuple[dict[str, Any], dict[str, Tensor]]:
     return entries, prefixed("model", weights)
 
 
-def decode_model(saved: Saved, instance: Any, call: Call | None) -> nn.Module:
+def decode_model(saved: Saved, instance: Any, call: Call | None, proposal: Any) -> nn.Module:
     if hasattr(instance, "predict_proba") and not isinstance(instance, nn.Module):
         instance = Estimator(instance)
     weights, schema = saved.group("model"), decode_schema(saved)
     with saved.decoding(), torch.random.fork_rng(devices=[]):  # new layers draw their weights
         _check_sizes(saved.manifest["model"], saved, schema)
-        model = _build(saved.manifest["model"], _instances(instance), saved.path)
+        model = _build(saved.manifest["model"], _instances(instance), saved.path, proposal)
         profile = (entry := saved.manifest.get("profile")) and Profile.from_dict(entry)
     model = _filled(model, weights, saved.path)
     schema.attach(model)
@@ -139,7 +146,10 @@ def _describe(model: nn.Module) -> dict[str, Any]:
         if type(model) is cls:
             found = (part for name in names if (part := getattr(model, name)) is not None)
             parts = [each for p in found for each in (p if isinstance(p, nn.ModuleList) else [p])]
-            return {"kind": kind, "config": model.config, "parts": [*map(_describe, parts)]}
+            described = [*map(_describe, parts)]
+            if kind == "adapted" and described[-1]["kind"] == "custom":
+                described[-1]["kind"] = "own_proposal"
+            return {"kind": kind, "config": model.config, "parts": described}
     return {"kind": "custom", "class_name": type(model).__name__}
 
 
@@ -151,8 +161,14 @@ def _instances(instance: nn.Module | None) -> Iterator[nn.Module]:
             yield copied(instance)
 
 
-def _build(description: dict[str, Any], instances: Iterator[nn.Module], path: Path) -> nn.Module:
+def _build(
+    description: dict[str, Any], instances: Iterator[nn.Module], path: Path, proposal: Any
+) -> nn.Module:
     kind = description["kind"]
+    if kind == "own_proposal":
+        if proposal is None:
+            raise ValueError(f"{path} holds your own {description['class_name']}: pass proposal=")
+        return proposal
     if (
         kind in ("custom", "backbone", "estimator")
         and (instance := next(instances, None)) is not None
@@ -162,7 +178,7 @@ def _build(description: dict[str, Any], instances: Iterator[nn.Module], path: Pa
         raise ValueError(f"{path} holds your own {description['class_name']}: {_GIVE_INSTANCE}")
     if kind not in KINDS:
         raise ValueError(f"{path} holds a {kind!r} model, from a newer release; upgrade fastgda")
-    parts = [_build(part, instances, path) for part in description["parts"]]
+    parts = [_build(part, instances, path, proposal) for part in description["parts"]]
     return KINDS[kind][0](*parts, **description["config"])
 
 

@@ -51,7 +51,7 @@ def undivided() -> Iterator[None]:
 
 
 def is_divided() -> bool:
-    return current() is not None or ranks.count() > 1
+    return current() is not None or ranks.world_size() > 1
 
 
 def stored_zeros(shape: Sequence[int], like: Tensor) -> Tensor:
@@ -107,10 +107,10 @@ def stacked(*matrices: Tensor) -> Tensor:
 
 def gathered(x: Tensor) -> Tensor:
     """All ranks' rows of a wide matrix, in a scratch file, since no rank has room for them."""
-    starts = ranks.starts(len(x))
+    starts = ranks.all_starts(len(x))
     whole = scratch.zeros((starts[-1], *x.shape[1:]), x.dtype)
     for part in slices(max(stop - start for start, stop in pairwise(starts)), _SENT_ROWS):
-        found = ranks.gather(x[part].cpu())
+        found = ranks.all_gather(x[part].cpu())
         places = [whole[start:stop][part] for start, stop in pairwise(starts)]
         for place, rows in zip(places, found.split([len(p) for p in places]), strict=True):
             scratch.release(place.copy_(rows))

@@ -24,24 +24,24 @@ class Halo:
         self.rows, self.size, self._group = rows, len(wanted), ranks.group()
         self.device = wanted.device
         self._received = torch.searchsorted(wanted, wanted.new_tensor(bounds)).diff().tolist()
-        self._sent = ranks.counts_from(self._received)
-        self._asked = locate(ranks.exchange(wanted, self._received, self._sent))
+        self._sent = ranks.all_to_all_counts(self._received)
+        self._asked = locate(ranks.all_to_all(wanted, self._received, self._sent))
         # The most that any rank's matrix grows by, so that all cut it into the same panels.
-        self.growth = max(ranks.values(1 + self.size / max(rows, 1)))
+        self.growth = max(ranks.all_gather_objects(1 + self.size / max(rows, 1)))
         self._sends_all = torch.equal(self._asked, torch.arange(rows).to(self._asked))
 
     @classmethod
     def around(cls, nodes: Tensor, rows: int) -> tuple["Halo | None", Tensor]:
-        """The halo that `nodes` need beside a share of `rows` nodes, and their extended rows."""
-        if ranks.count() == 1:
+        """The halo that `nodes` need beside a shard of `rows` nodes, and their extended rows."""
+        if ranks.world_size() == 1:
             return None, nodes
-        bounds = ranks.starts(rows)
-        first, index = bounds[ranks.own()], index_type(bounds[-1] + rows)
+        bounds = ranks.all_starts(rows)
+        first, index = bounds[ranks.rank()], index_type(bounds[-1] + rows)
         needed = nodes.new_zeros(bounds[-1], dtype=torch.bool)
         for part in nodes.flatten().split(_PIECE):
             needed.index_fill_(0, part.long(), True)
-        for share in needed.tensor_split(bounds[1:-1]):
-            share |= share.count_nonzero() > _NEARLY_ALL * len(share)
+        for shard in needed.tensor_split(bounds[1:-1]):
+            shard |= shard.count_nonzero() > _NEARLY_ALL * len(shard)
         needed[first : first + rows] = False
         places = needed.cumsum(0, dtype=index).add_(rows - 1)
         places[first : first + rows] = torch.arange(rows, device=nodes.device)
@@ -60,7 +60,7 @@ class Halo:
             room = self.outbox(extended) if room is None else room
             sent = torch.index_select(sent, 0, self._asked, out=room)
         with ranks.joined(self._group):
-            ranks.exchange(sent, self._sent, self._received, extended[self.rows :])
+            ranks.all_to_all(sent, self._sent, self._received, extended[self.rows :])
         return extended
 
     def outbox(self, like: Tensor) -> Tensor:
@@ -69,7 +69,7 @@ class Halo:
     def fold(self, extended: Tensor) -> Tensor:
         """The transpose of `extend`: each of this rank's rows plus its copies in others' halos."""
         with ranks.joined(self._group):
-            returned = ranks.exchange(
+            returned = ranks.all_to_all(
                 extended[self.rows :], self._received, self._sent, self.outbox(extended)
             )
         own = empty((self.rows, *extended.shape[1:]), extended).copy_(extended[: self.rows])

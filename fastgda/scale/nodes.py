@@ -23,12 +23,14 @@ def summed(function: Callable[..., Tensor], *matrices: Tensor, cached: bool = Tr
         with batches.undivided():
             part = function(*parts)
         sums = part if sums is None else _wide(sums) + part
-    return ranks.total(_wide(sums)).to(part.dtype) if ranks.count() > 1 else sums.to(part.dtype)
+    return (
+        ranks.all_sum(_wide(sums)).to(part.dtype) if ranks.world_size() > 1 else sums.to(part.dtype)
+    )
 
 
 def mean(x: Tensor, of: Callable[[Tensor], Tensor] = lambda rows: rows) -> Tensor:
     """The mean row of `of(x)`."""
-    return summed(lambda part: of(part).sum(0), x) / ranks.size(x)
+    return summed(lambda part: of(part).sum(0), x) / ranks.all_count(x)
 
 
 def squares(x: Tensor) -> Tensor:
@@ -50,12 +52,12 @@ def own_sample(length: int, most: int, device: torch.device) -> Tensor | slice:
 
     One is drawn from each of `most` equal stretches, so no order of the nodes can bias it.
     """
-    starts = ranks.starts(length)
+    starts = ranks.all_starts(length)
     if starts[-1] <= most:
         return slice(None)
     ends = torch.arange(most + 1) * starts[-1] // most
     draws = torch.randint(starts[-1], (most,), generator=torch.Generator().manual_seed(0))
-    rows = ends[:-1] + draws % ends.diff() - starts[ranks.own()]
+    rows = ends[:-1] + draws % ends.diff() - starts[ranks.rank()]
     return rows[(rows >= 0) & (rows < length)].to(device)
 
 
@@ -71,9 +73,15 @@ def selected(x: Tensor, rows: Tensor | slice) -> Tensor:
     """The given rows of each rank's `x`, all joined, on the device and without a gradient."""
     if x.is_sparse:
         x = x if isinstance(rows, slice) else x.index_select(0, rows)
-        x = x if ranks.count() == 1 else torch.cat(ranks.values(x.cpu())).to(x.device)
+        x = (
+            x
+            if ranks.world_size() == 1
+            else torch.cat(ranks.all_gather_objects(x.cpu())).to(x.device)
+        )
         return x.coalesce()
-    return ranks.gather(batches.resident(x[rows]) if isinstance(rows, slice) else _read(x, rows))
+    return ranks.all_gather(
+        batches.resident(x[rows]) if isinstance(rows, slice) else _read(x, rows)
+    )
 
 
 def take(x: Tensor, nodes: Tensor) -> Tensor:
@@ -85,27 +93,27 @@ def take(x: Tensor, nodes: Tensor) -> Tensor:
 
 def uniform(length: int, like: Tensor) -> Tensor:
     """This rank's part of one random vector for all ranks."""
-    starts = ranks.starts(length)
+    starts = ranks.all_starts(length)
     return torch.rand(starts[-1], dtype=like.dtype, device=like.device).narrow(
-        0, starts[ranks.own()], length
+        0, starts[ranks.rank()], length
     )
 
 
 class _Take(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, nodes: Tensor) -> Tensor:
-        rows = nodes - ranks.starts(len(x))[ranks.own()]
+        rows = nodes - ranks.all_starts(len(x))[ranks.rank()]
         places = ((rows >= 0) & (rows < len(x))).nonzero()[:, 0]
         found = _read(x, rows[places])
         ctx.rows, ctx.places, ctx.x = rows[places], places.to(found.device), x.detach()
         ctx.group, ctx.batching = ranks.group(), batches.current()
         every = found.new_zeros(len(nodes), *x.shape[1:]).index_copy_(0, ctx.places, found)
-        return ranks.total(every)
+        return ranks.all_sum(every)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
         with ranks.joined(ctx.group), batches.batched(ctx.batching):
-            to_x, own = batches.zeros_like(ctx.x), ranks.total(grad)[ctx.places]
+            to_x, own = batches.zeros_like(ctx.x), ranks.all_sum(grad)[ctx.places]
         to_x.index_put_((ctx.rows.to(to_x.device),), own.to(to_x.device), accumulate=True)
         scratch.release(to_x)
         return to_x, None

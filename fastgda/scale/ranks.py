@@ -54,8 +54,8 @@ def with_host(group: "dist.ProcessGroup") -> "dist.ProcessGroup":
 
 def require_own_card(device: torch.device) -> None:
     """NCCL refuses two ranks on one card, with an error that looks like a lost rank."""
-    if device.type == "cuda" and count() > 1:
-        cards = values(str(torch.cuda.get_device_properties(device).uuid))
+    if device.type == "cuda" and world_size() > 1:
+        cards = all_gather_objects(str(torch.cuda.get_device_properties(device).uuid))
         if len(set(cards)) < len(cards):
             raise ValueError(
                 f"{len(cards)} ranks share {len(set(cards))} GPUs; start one rank for each GPU"
@@ -76,41 +76,41 @@ def group() -> "dist.ProcessGroup | None":
     return _group.get()
 
 
-def count() -> int:
+def world_size() -> int:
     return 1 if (ranks := group()) is None else ranks.size()
 
 
-def own() -> int:
+def rank() -> int:
     return 0 if (ranks := group()) is None else ranks.rank()
 
 
-def on_this_machine() -> int:
+def local_world_size() -> int:
     """How many processes the launcher started here."""
     return int(os.environ.get("LOCAL_WORLD_SIZE", 1))
 
 
 def bounds(rows: int) -> list[int]:
-    """Rank r's share of `rows` rows is bounds[r] : bounds[r + 1]."""
-    return [rows * rank // count() for rank in range(count() + 1)]
+    """Rank r's shard of `rows` rows is bounds[r] : bounds[r + 1]."""
+    return [rows * other // world_size() for other in range(world_size() + 1)]
 
 
-def share(rows: int) -> slice:
-    return slice(*bounds(rows)[own() : own() + 2])
+def shard(rows: int) -> slice:
+    return slice(*bounds(rows)[rank() : rank() + 2])
 
 
-def starts(length: int) -> list[int]:
+def all_starts(length: int) -> list[int]:
     """Where each rank's part begins if this one's has `length` rows, and then the total."""
-    lengths = torch.zeros(count(), dtype=torch.int64)
-    lengths[own()] = length
-    return [0, *accumulate(total(lengths).tolist())]
+    lengths = torch.zeros(world_size(), dtype=torch.int64)
+    lengths[rank()] = length
+    return [0, *accumulate(all_sum(lengths).tolist())]
 
 
-def size(x: Tensor) -> int:
+def all_count(x: Tensor) -> int:
     """The rows of all ranks."""
-    return len(x) if group() is None else starts(len(x))[-1]
+    return len(x) if group() is None else all_starts(len(x))[-1]
 
 
-def total(x: Tensor) -> Tensor:
+def all_sum(x: Tensor) -> Tensor:
     """The sum of each rank's `x`. Across ranks it has no gradient."""
     if group() is None:
         return x
@@ -119,22 +119,22 @@ def total(x: Tensor) -> Tensor:
     return x
 
 
-def wait() -> None:
+def barrier() -> None:
     """Until every rank is here."""
-    total(torch.zeros(1))
+    all_sum(torch.zeros(1))
 
 
-def on_any(holds: Tensor | bool) -> bool:
-    return bool(holds if group() is None else total(torch.tensor(int(holds))))
+def all_any(holds: Tensor | bool) -> bool:
+    return bool(holds if group() is None else all_sum(torch.tensor(int(holds))))
 
 
-def on_all(holds: Tensor | bool) -> bool:
-    return not on_any(not holds)
+def all_true(holds: Tensor | bool) -> bool:
+    return not all_any(not holds)
 
 
-def values(value: T) -> list[T]:
+def all_gather_objects(value: T) -> list[T]:
     """Each rank's value, which is small and can be pickled."""
-    found: list[Any] = [value] * count()
+    found: list[Any] = [value] * world_size()
     if group() is not None:
         _call(dist.all_gather_object, found, value, group=group())
     return found
@@ -142,41 +142,45 @@ def values(value: T) -> list[T]:
 
 def is_first_with(value: object) -> bool:
     """Whether no lower rank has the same value, such as a path to write to."""
-    return values(value).index(value) == own()
+    return all_gather_objects(value).index(value) == rank()
 
 
-def gather(x: Tensor) -> Tensor:
+def all_gather(x: Tensor) -> Tensor:
     """All ranks' rows, in order."""
     if group() is None:
         return x
-    places = starts(len(x))
+    places = all_starts(len(x))
     whole = x.new_empty(places[-1], *x.shape[1:])
-    whole[places[own()] : places[own() + 1]] = x.detach()
-    for rank in range(count()):
-        _call(dist.broadcast, whole[places[rank] : places[rank + 1]], group=group(), group_src=rank)
+    whole[places[rank()] : places[rank() + 1]] = x.detach()
+    for other in range(world_size()):
+        _call(
+            dist.broadcast, whole[places[other] : places[other + 1]], group=group(), group_src=other
+        )
     return whole
 
 
-def exchange(
+def all_to_all(
     x: Tensor, sent: Sequence[int], received: Sequence[int] | None = None, out: Tensor | None = None
 ) -> Tensor:
     """Send each rank in turn its number of rows of `x`. Returns those that came, in rank order."""
-    received = counts_from(sent) if received is None else received
+    received = all_to_all_counts(sent) if received is None else received
     out = x.new_empty(sum(received), *x.shape[1:]) if out is None else out
     _call(dist.all_to_all_single, out, x.contiguous(), list(received), list(sent), group=group())
     return out
 
 
-def counts_from(sent: Sequence[int]) -> list[int]:
+def all_to_all_counts(sent: Sequence[int]) -> list[int]:
     """Tell each rank how many rows it is about to get, and learn the same from each."""
-    return exchange(torch.tensor(sent), [1] * count(), [1] * count()).tolist()
+    return all_to_all(torch.tensor(sent), [1] * world_size(), [1] * world_size()).tolist()
 
 
 def rotated(x: Tensor, steps: int) -> Tensor:
     """The `x` of the rank that is `steps` further round the ring."""
-    if steps % count() == 0:
+    if steps % world_size() == 0:
         return x
-    return exchange(x, [len(x) * ((own() - steps) % count() == rank) for rank in range(count())])
+    return all_to_all(
+        x, [len(x) * ((rank() - steps) % world_size() == other) for other in range(world_size())]
+    )
 
 
 @contextmanager
@@ -185,9 +189,9 @@ def failing_together() -> Iterator[None]:
     try:
         yield
     except (ValueError, FileExistsError) as error:
-        values(error)
+        all_gather_objects(error)
         raise
-    for found in values(None):
+    for found in all_gather_objects(None):
         if found is not None:
             raise found
 
@@ -205,9 +209,9 @@ def leaving() -> Iterator[None]:
         if (ours := group()) is not None and ours in _own_groups.values():
             _own_groups.clear()
             with suppress(RuntimeError):
-                others = [rank for rank in range(count()) if rank != own()]
-                works = [ours.recv([torch.zeros(1)], rank, _FAREWELL) for rank in others]
-                works += [ours.send([torch.zeros(1)], rank, _FAREWELL) for rank in others]
+                others = [other for other in range(world_size()) if other != rank()]
+                works = [ours.recv([torch.zeros(1)], other, _FAREWELL) for other in others]
+                works += [ours.send([torch.zeros(1)], other, _FAREWELL) for other in others]
                 for work in works:
                     work.wait(_FAREWELL_TIMEOUT)
         raise

@@ -21,7 +21,7 @@ class Adam:
         gradients = torch.autograd.grad(loss, self.parameters, allow_unused=True)
         columns = self.parameters, gradients, self.means, self.squares, self.steps
         used = [
-            (_as_stored(p, p.detach()), ranks.total(_as_stored(p, gradient).contiguous()), *state)
+            (_as_stored(p, p.detach()), ranks.all_sum(_as_stored(p, gradient).contiguous()), *state)
             for p, gradient, *state in zip(*columns, strict=True)
             if gradient is not None
         ]

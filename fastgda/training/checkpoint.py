@@ -21,13 +21,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-import fastgda
 from fastgda.graph.fields import Fields
 from fastgda.graph.graph import Graph
 from fastgda.io.atomic import atomic_write, check_folder
 from fastgda.io.tensors import read_into, read_metadata, write_tensors
 from fastgda.scale import ranks
 from fastgda.training.state import State
+from fastgda.version import VERSION
 
 _log = logging.getLogger("fastgda")
 
@@ -55,7 +55,7 @@ class Checkpoint:
     def open(self, **parts: Iterable[object]) -> None:
         """Begin the job that `parts` define."""
         own = digest(value for name, values in parts.items() for value in (name, *values))
-        self._job = f"{digest([fastgda.__version__, *ranks.values(own)])[:32]}-rank-{ranks.own()}"
+        self._job = f"{digest([VERSION, *ranks.all_gather_objects(own)])[:32]}-rank-{ranks.rank()}"
         self._saved_at = time.monotonic()
         with ranks.failing_together():
             if self._path.exists() and not self._path.is_dir():
@@ -69,7 +69,7 @@ class Checkpoint:
             with suppress(ValueError, KeyError, FileNotFoundError):  # damaged or gone: done again
                 done = json.loads(read_metadata(file)["figures"])
                 saved[len(done)] = file, done
-        if not (common := set.intersection(*ranks.values(set(saved)))):
+        if not (common := set.intersection(*ranks.all_gather_objects(set(saved)))):
             return []
         file, done = saved[max(common)]
         read_into(file, state)
@@ -81,7 +81,7 @@ class Checkpoint:
         # An overlapping job that is done clears the folder.
         with suppress(FileNotFoundError), atomic_write(file, overwrite=True) as staged:
             write_tensors(staged, state, {"figures": json.dumps(done)})
-        ranks.wait()  # until every rank has this round, the last one must stay
+        ranks.barrier()  # until every rank has this round, the last one must stay
         for older in {*self._files(stage)} - {file}:
             older.unlink(missing_ok=True)
         self._saved_at = time.monotonic()
@@ -91,11 +91,11 @@ class Checkpoint:
         return bool(self._files(stage))
 
     def is_due(self) -> bool:
-        return ranks.on_any(time.monotonic() - self._saved_at >= self.every)
+        return ranks.all_any(time.monotonic() - self._saved_at >= self.every)
 
     def remove(self) -> None:
         """Delete the checkpoint's files, and its folder if nothing else is in it."""
-        ranks.wait()
+        ranks.barrier()
         for scratch in self._path.glob(f".{_PREFIX}*"):  # left by a kill
             shutil.rmtree(scratch, ignore_errors=True)
         for file in sorted(self._path.glob(f"{_PREFIX}*{_SUFFIX}")):

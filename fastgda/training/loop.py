@@ -99,10 +99,12 @@ class Run:
         with (
             reusing_memory(),
             deferred_signals(checkpoint is not None) as signals,
-            progress(stage, rounds, self.progress if ranks.own() == 0 else False) as show,
+            progress(stage, rounds, self.progress if ranks.rank() == 0 else False) as show,
         ):
             while (
-                len(done) < rounds and not ranks.on_any(bool(signals)) and not trainer.should_stop()
+                len(done) < rounds
+                and not ranks.all_any(bool(signals))
+                and not trainer.should_stop()
             ):
                 self.reseed(stage, index := len(done))
                 done.append({name: float(value) for name, value in trainer.step(index).items()})
@@ -117,7 +119,9 @@ class Run:
             if checkpoint and len(done) > saved:
                 checkpoint.save(place, trainer.state(), done)
             if checkpoint:  # a signal to one rank stops all
-                signals += [number for others in ranks.values(signals) for number in others]
+                signals += [
+                    number for others in ranks.all_gather_objects(signals) for number in others
+                ]
         self.reseed(stage, "end")
 
 
@@ -132,6 +136,6 @@ def choose_device(device: torch.device | str | None, *tensors: object) -> torch.
         raise ValueError(f"device must be like 'cpu', 'cuda' or 'cuda:1', not {device!r}") from None
     if device.type == "cuda" and not torch.cuda.is_available():
         raise ValueError(f"device={str(device)!r} was asked for, but torch finds no CUDA device")
-    if device == torch.device("cuda") and ranks.on_this_machine() > 1:
+    if device == torch.device("cuda") and ranks.local_world_size() > 1:
         return torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
     return device

@@ -29,7 +29,7 @@ def memory_at_hand(device: torch.device) -> float:
     rooms = [psutil.virtual_memory().available]
     if sys.platform == "linux":
         rooms += _cgroup_rooms(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))
-    room = (min(rooms) + psutil.swap_memory().free) / ranks.on_this_machine()
+    room = (min(rooms) + psutil.swap_memory().free) / ranks.local_world_size()
     if sys.platform == "linux":
         process = psutil.Process()
         if (limit := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:  # ulimit -v

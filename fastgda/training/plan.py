@@ -11,29 +11,9 @@ from fastgda.graph.matrix import is_mostly_zeros
 from fastgda.models.scorer import Scorer
 from fastgda.scale import batches, ranks
 from fastgda.scale.batches import Batching
+from fastgda.training.cost import FORWARD, Cost
 from fastgda.training.memory import in_units, memory_at_hand
 
-
-class Cost(NamedTuple):
-    """A little below the least peaks that were measured with default settings."""
-
-    matrices: float  # of the embedding's size, on a whole graph
-    per_edge: int  # bytes
-    scores: int  # matrices of the logits' size
-    backward: bool = True  # whether what autograd keeps of a forward pass comes on top
-    features: int = 0  # dense copies, which the judge makes to hide columns
-    sorting: int = 0  # further bytes per edge on a GPU, where neighbour lists are made by a sort
-
-
-_COSTS = {
-    **dict.fromkeys(("pretrain", "shot", "bnm"), Cost(2.5, 20, 0)),
-    "auto": Cost(1.8, 32, 7, backward=False, features=1, sorting=78),
-    "graphcta": Cost(5.5, 100, 10, features=1),
-    "gmmda": Cost(2.5, 32, 10, features=1),
-    "soga": Cost(2.5, 70, 0),
-    "gtrans": Cost(9, 90, 0),
-}
-_FORWARD = Cost(1, 20, 1, backward=False)  # what any job takes
 _SMALL_NODES, _SMALL_EDGES = 20_000, 500_000  # below these, planning is a large part of the job
 _PROBE = 32  # nodes and edges of the graph on which autograd is watched
 _MARGIN, _HEADROOM = 0.9, 2.5  # on an estimate: for the least that a job takes, and for the most
@@ -45,6 +25,7 @@ class Job(NamedTuple):
     name: str
     has_defaults: bool  # otherwise, only a forward pass is sure to be needed
     is_divisible: bool
+    cost: Cost = FORWARD
 
 
 class Needs(NamedTuple):
@@ -65,14 +46,14 @@ def plan(
     """
     nodes, edges = sum(g.num_nodes for g in graphs), sum(g.num_edges for g in graphs)
     _check_options(limit, rows)
-    rows = min((int(each) for each in ranks.values(rows) if each), default=None)
+    rows = min((int(each) for each in ranks.all_gather_objects(rows) if each), default=None)
     is_small = nodes < _SMALL_NODES and edges < _SMALL_EDGES
-    if is_small and rows is None and ranks.on_all(limit is None):
+    if is_small and rows is None and ranks.all_true(limit is None):
         return None
     device = scorer.tiny.device
-    room = min(ranks.values(memory_at_hand(device) if limit is None else limit * 2**30))
-    likely = needs(_COSTS.get(job.name, _FORWARD), scorer, graphs)
-    sure = likely if job.has_defaults else needs(_FORWARD, scorer, graphs)
+    room = min(ranks.all_gather_objects(memory_at_hand(device) if limit is None else limit * 2**30))
+    likely = needs(job.cost, scorer, graphs)
+    sure = likely if job.has_defaults else needs(FORWARD, scorer, graphs)
     if rows is None and _HEADROOM * likely.whole <= room:
         return None
     obstacle = obstacle_to_dividing(job, scorer)
@@ -117,12 +98,14 @@ def needs(cost: Cost, scorer: Scorer, graphs: Sequence[Graph]) -> Needs:
         per_node += (_probe(scorer, 2 * _PROBE, _PROBE)[0] - kept) / _PROBE
     if cost.backward or not scorer.is_all_standard:
         per_edge = (_probe(scorer, _PROBE, 2 * _PROBE)[0] - kept) / _PROBE
-    nodes, edges = (sum(sizes) / ranks.count() for sizes in zip(*map(_sizes, graphs), strict=True))
+    nodes, edges = (
+        sum(sizes) / ranks.world_size() for sizes in zip(*map(_sizes, graphs), strict=True)
+    )
     narrow = cost.per_edge * scorer.uses_edges * edges + cost.scores * logits * nodes
     narrow += cost.sorting * edges * (not scorer.tiny.x.is_cpu)
     features = scorer.tiny.x[0].nbytes * (not is_mostly_zeros(graphs[0].x))
     copied = features * (cost.features + (scorer.tiny.device != graphs[0].x.device))
-    longest = max(graph.num_nodes for graph in graphs) / ranks.count()
+    longest = max(graph.num_nodes for graph in graphs) / ranks.world_size()
     return Needs(
         whole=narrow + (per_node + copied) * nodes + per_edge * edges,
         narrow=narrow,

@@ -57,3 +57,10 @@ def test_a_limit_fails_the_job_and_the_report_says_why(cli):
     assert "above the limit of 0.01" in message
     assert "above the limit of 0.01" in Path("run/report.html").read_text(encoding="utf-8")
     assert "below the limit" in cli(f"assess model {TODAY} --min-recall 1", 5)
+
+
+def test_compare_takes_a_method_from_a_file(cli):
+    own = Path(__file__).parents[2] / "examples/own_method.py:Neighbours"
+    line = f"compare model {TODAY} --labels today/nodes.csv --methods auto,{own} --seeds 2"
+    assert [*cli(f"{line} --json")] == ["unadapted", "auto", "neighbours"]
+    assert cli(line).count("±") == 18

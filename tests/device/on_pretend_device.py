@@ -144,6 +144,7 @@ def test_the_commands(device, job, tmp_path, monkeypatch):
         f"adapt model {tables} --out run --labels june/nodes.csv --threshold 0.5 --max-drift 9",
         f"predict run {tables} --out scores.csv",
         f"assess model {tables}",
+        f"compare model {tables} --labels june/nodes.csv --methods auto --seeds 1",
     ]:
         outcome = CliRunner().invoke(app, shlex.split(line), catch_exceptions=False)
         assert outcome.exit_code == 0, outcome.output

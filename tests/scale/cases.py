@@ -106,7 +106,7 @@ def kernels():
     """EM, the projection and the search, each on this rank's share of one input."""
     torch.manual_seed(2)
     x = torch.randn(901, 4, dtype=torch.float64) + 3 * torch.randint(2, (901, 1))
-    weight, flips, own = torch.rand(901), 2 * torch.rand(901) - 0.5, ranks.share(901)
+    weight, flips, own = torch.rand(901), 2 * torch.rand(901) - 0.5, ranks.shard(901)
     domains, found = (torch.arange(901) > 600).long(), {}
     for kind in "full", "diag", "tied", "spherical":
         start = fastgda.GaussianMixture(3, covariance_type=kind, max_iter=0, random_state=0)
@@ -124,13 +124,13 @@ def kernels():
         found[kind] = mixture.domain_weights_, mixture.means_, mixture.covariances_
     for dtype in torch.float32, torch.float64:
         for budget in 0, 40, 2000:
-            part = project_part(flips[own].to(dtype), budget, ranks.total)
-            found[f"projection {dtype} {budget}"] = ranks.gather(part)
-    found["search"] = ranks.gather(nearest(x[own], x[own], 5, exact=True))
+            part = project_part(flips[own].to(dtype), budget, ranks.all_sum)
+            found[f"projection {dtype} {budget}"] = ranks.all_gather(part)
+    found["search"] = ranks.all_gather(nearest(x[own], x[own], 5, exact=True))
     return found, flips
 
 
 def share_of_a_ring():
     nodes = torch.arange(600)
     edge_index = torch.stack([nodes, nodes.roll(1)])
-    return Graph(torch.ones(600, 1), torch.cat([edge_index, edge_index.flip(0)], 1)).share()
+    return Graph(torch.ones(600, 1), torch.cat([edge_index, edge_index.flip(0)], 1)).shard()

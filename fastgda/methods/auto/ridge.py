@@ -12,7 +12,7 @@ _NARROW = 1024  # the most dense features for which XᵀX is kept, to spare two 
 
 class Ridge:
     def __init__(self, matrix: FeatureMatrix) -> None:
-        self.matrix, self.moments, n = matrix, matrix.moments(), ranks.size(matrix.x)
+        self.matrix, self.moments, n = matrix, matrix.moments(), ranks.all_count(matrix.x)
         (mean, variance, _), scale = self.moments, self.moments.scale(n)
         # Rows then have a mean square length of 1, so one penalty suits every graph.
         self.scale = (scale / (scale.square() @ variance).sqrt().clamp(min=1e-12))[:, None]

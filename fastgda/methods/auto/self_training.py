@@ -15,7 +15,7 @@ from fastgda.methods.shares import (
     floored_softmax,
     sample_bias,
 )
-from fastgda.methods.signals import sampled, spread, standard, standardised
+from fastgda.methods.signals import sampled, standard, standardised, std
 from fastgda.models.adapted import Correction
 from fastgda.models.logits import log_probabilities
 from fastgda.scale import nodes, ranks
@@ -59,7 +59,7 @@ class SelfTraining:
         smoothed = self.walk.smooth(learned)
         (own, smoothed_own), pair = self.standard_own, (learned, smoothed)
         first, second = (standardised(F.pad(sampled(each), (1, 0))) for each in pair)
-        opinions, spreads = zip(own, first, smoothed_own, second, strict=True)
+        opinions, stds = zip(own, first, smoothed_own, second, strict=True)
         weights = self.weights[index]
         if self.evidence is not None:
             weights.copy_(self.evidence.weigh(list(opinions)))
@@ -67,7 +67,7 @@ class SelfTraining:
         scores = torch.zeros_like(opinions[0])
         for weight, opinion in zip(weights, opinions, strict=True):
             scores.addcmul_(opinion, weight)
-        self.gains.copy_(weights / torch.stack(spreads) * SHARPNESS / spread(scores))
+        self.gains.copy_(weights / torch.stack(stds) * SHARPNESS / std(scores))
         a, b, c, d = self.gains
         torch.mul(self.own, a, out=self.logits).addcmul_(self.smoothed, c)
         self.logits[:, 1:].addcmul_(learned, b).addcmul_(smoothed, d)
@@ -90,12 +90,12 @@ class SelfTraining:
         z = standard(scores := sampled(self.logits))
         slopes = clusters(z, floored_softmax(scores))[0].T
         identity = torch.eye(len(slopes)).to(z)
-        mix = (identity - 1 / len(slopes)) @ (identity + slopes / spread(linear(z, slopes.T)))
+        mix = (identity - 1 / len(slopes)) @ (identity + slopes / std(linear(z, slopes.T)))
         logits = linear(self.logits, mix.T)
-        scale = spread(self.own_sample) / spread(sampled(logits))
+        scale = std(self.own_sample) / std(sampled(logits))
         mix, shift = scale * mix, sample_bias(sampled(logits.mul_(scale)), self.shares)
         learned = self.ridge.predict(self.weight)
-        extremes = ranks.gather(torch.stack([learned.amin(0), learned.amax(0)]))
+        extremes = ranks.all_gather(torch.stack([learned.amin(0), learned.amax(0)]))
         low, high = extremes.amin(0), extremes.amax(0)
         correction = Correction(len(self.weight), len(mix), **self.walk.config()).to(self.weight)
         values = {"weight": self.weight, "low": 2 * low - high, "high": 2 * high - low}

@@ -15,7 +15,7 @@ from fastgda.methods.calibration import minimised
 from fastgda.methods.decision import Decision
 from fastgda.methods.judge import MOST_WEIGHT, TIED_WEIGHT
 from fastgda.methods.shares import estimated_shares, sample_bias
-from fastgda.methods.signals import sampled, spread
+from fastgda.methods.signals import sampled, std
 from fastgda.models.adapted import Votes
 from fastgda.models.logits import log_probabilities
 from fastgda.models.predictor import Inputs
@@ -67,13 +67,13 @@ class Voting:
         )
 
     def propose(self, problem: Problem, own: Tensor, _: object) -> Outcome:
-        """The logits keep the spread of the model's own, and get the estimated class shares."""
+        """The logits keep the deviation of the model's own, and get the estimated class shares."""
         graph, votes = problem.graph, self.votes
         logits = votes(own, Inputs(graph.x, graph.edge_index, graph.edge_weight, graph.fields))
         before, after = sampled(log_probabilities(own)), sampled(logits)
         shares = problem.class_shares
         shares = estimated_shares(before, after) if shares is None else shares
-        votes.calibration.scale.copy_(scale := spread(before) / spread(after))
+        votes.calibration.scale.copy_(scale := std(before) / std(after))
         votes.calibration.bias.copy_(sample_bias(scale * after, shares))
         pairs = zip(votes.config["paths"], votes.config["strengths"], strict=True)
         measures = {f"strength_of_{path_name(path)}": strength for path, strength in pairs}

@@ -53,12 +53,12 @@ class TypedWalk(Walk):
     def weigh(self, scores: Tensor, evidence: HiddenColumns) -> None:
         paths = self.relations.paths()
         means = (self.relations.mean(scores, path) for path in paths)
-        opinions, spreads = zip(
+        opinions, stds = zip(
             *(standardised(sampled(each)) for each in (scores, *means)), strict=True
         )
-        weights = [
-            float(w / s) for w, s in zip(evidence.weigh(list(opinions)), spreads, strict=True)
-        ][1:]
+        weights = [float(w / s) for w, s in zip(evidence.weigh(list(opinions)), stds, strict=True)][
+            1:
+        ]
         self.paths = [path for path, weight in zip(paths, weights, strict=True) if weight]
         self.weights = [weight / sum(weights) for weight in weights if weight]
 

@@ -10,6 +10,7 @@ from fastgda.graph.features import Features, reordered
 from fastgda.methods.base import Method, Outcome, Problem
 from fastgda.methods.baselines.tuning import Steps
 from fastgda.methods.variables import Variables
+from fastgda.training.cost import Cost
 from fastgda.training.loop import Run
 from fastgda_kernels.dense import unit_rows
 
@@ -22,6 +23,7 @@ class GTrans(Method):
     """
 
     name = "gtrans"
+    cost = Cost(9, 90, 0)
     takes_shares = False
 
     rounds: int = 5

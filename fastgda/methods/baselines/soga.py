@@ -13,6 +13,7 @@ from fastgda.methods.base import Problem
 from fastgda.methods.baselines.tuning import Tuning
 from fastgda.methods.signals import mutual_information
 from fastgda.models.scorer import Output
+from fastgda.training.cost import Cost
 from fastgda_kernels.spmm import aggregate
 
 
@@ -21,6 +22,7 @@ class SOGA(Tuning):
     """Neighbours (λ₁), and nodes with the same structural role (λ₂), should predict alike."""
 
     name = "soga"
+    cost = Cost(2.5, 70, 0)
 
     neighbour_weight: float = 1.0
     role_weight: float = 1.0

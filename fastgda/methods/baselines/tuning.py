@@ -10,6 +10,7 @@ from torch import Tensor
 from fastgda.methods.base import Method, Outcome, Problem
 from fastgda.methods.variables import Variables
 from fastgda.models.scorer import Output
+from fastgda.training.cost import TRAINING
 from fastgda.training.loop import Run
 from fastgda.training.state import State
 
@@ -34,6 +35,7 @@ class Steps:
 class Tuning(Method):
     """A method that only fine-tunes the model, by one Adam step a round."""
 
+    cost = TRAINING
     takes_shares = False
     keeps_head: ClassVar[bool] = False
 

@@ -45,7 +45,7 @@ def proxy_a_distance(source: Tensor, target: Tensor) -> float:
     """
     generator = torch.Generator().manual_seed(0)  # the same samples before and after
     halves = [
-        nodes.take(z, torch.randperm(ranks.size(z), generator=generator)[:_MEASURED])
+        nodes.take(z, torch.randperm(ranks.all_count(z), generator=generator)[:_MEASURED])
         .cpu()
         .double()
         .tensor_split(2)

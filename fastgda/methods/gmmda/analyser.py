@@ -32,7 +32,7 @@ def structure_scores(graphs: list[Graph], width: int) -> list[Tensor]:
 
 def standardised(*parts: Tensor) -> list[Tensor]:
     """Rows of about unit length: exactly in many dimensions, and on average in few."""
-    count, width = sum(map(ranks.size, parts)), parts[0].shape[1]
+    count, width = sum(map(ranks.all_count, parts)), parts[0].shape[1]
     floor = _floor(torch.stack([nodes.squares(z) for z in parts]).sum() / count, width)
 
     def scaled(rows: Tensor) -> Tensor:

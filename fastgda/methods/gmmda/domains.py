@@ -1,7 +1,6 @@
 """The two domains as the graph-aware loss sees them: structure scores on a graph."""
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 import torch
 import torch.nn.functional as F
@@ -11,10 +10,8 @@ from fastgda.graph.graph import Graph, with_edges
 from fastgda.graph.nearest import nearest_pairs
 from fastgda.methods.gmmda.analyser import standardised
 from fastgda.methods.gmmda.samples import sample_of
+from fastgda.methods.gmmda.settings import Settings
 from fastgda.scale import batches, nodes, ranks
-
-if TYPE_CHECKING:
-    from fastgda.methods.gmmda.settings import GMMDA
 
 _FULL_TRUST = 0.6  # the adjusted homophily from which real edges are trusted fully
 _INSTANCE_TRUST = 0.7  # an instance graph repeats what the scores already say
@@ -70,15 +67,15 @@ class Domain:
 
 
 def prepare(
-    graphs: list[Graph], scores: list[Tensor], classes: Tensor, settings: "GMMDA"
+    graphs: list[Graph], scores: list[Tensor], classes: Tensor, settings: Settings
 ) -> tuple[list[Domain], float]:
     """The source and the target, given the source's `classes`, and their `feature_shift`."""
     shift = feature_shift(sample_of(scores[0]), sample_of(classes), sample_of(scores[1]))
     most, hops = 1.0, settings.hops
     if not all(graph.total_edges for graph in graphs):
-        share = _CLASS_PER_NEIGHBOURS * len(ranks.gather(classes.unique()).unique())
+        share = _CLASS_PER_NEIGHBOURS * len(ranks.all_gather(classes.unique()).unique())
         graphs = [
-            instance_graph(z, min(settings.neighbours, max(2, round(ranks.size(z) / share))))
+            instance_graph(z, min(settings.neighbours, max(2, round(ranks.all_count(z) / share))))
             for z in scores
         ]
         most, hops = _INSTANCE_TRUST, min(settings.hops, 1)

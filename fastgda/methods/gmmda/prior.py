@@ -31,7 +31,7 @@ class Prior:
         `r` are the target's responsibilities, and `noise` the variance of a latent about its mean.
         A source latent with a negative label is left out.
         """
-        copies, batching = -(-_LEAST_DRAWS // ranks.size(target)), batches.current()
+        copies, batching = -(-_LEAST_DRAWS // ranks.all_count(target)), batches.current()
         strata = (torch.arange(copies)[:, None] + nodes.uniform(len(r), torch.empty(0))).to(
             r
         ) / copies
@@ -39,7 +39,7 @@ class Prior:
         sizes = torch.tensor([len(source), len(drawn)], device=r.device)
         domains = torch.arange(2, device=r.device).repeat_interleave(sizes)
         labels = torch.cat([labels, drawn])
-        counted = ranks.total(domains[labels >= 0].bincount(minlength=2))
+        counted = ranks.all_sum(domains[labels >= 0].bincount(minlength=2))
         mixture = GaussianMixture(
             len(self.means),
             covariance_type="tied",
@@ -68,10 +68,10 @@ class Prior:
 
     def evidence(self, target: Tensor, r: Tensor) -> Tensor:
         """Log-densities of the target's latents, each left out of the means that it helped fit."""
-        own = r / (ranks.size(r) * (self.masses @ self.weights) / self.masses[1] + 1)
+        own = r / (ranks.all_count(r) * (self.masses @ self.weights) / self.masses[1] + 1)
         logits = nodes.mapped(self.distances, target) / (1 - own).square() / -2
         logits = logits - logits.mean(1, True)
-        deviation = (nodes.squares(logits) / (ranks.size(logits) * logits.shape[1] - 1)).sqrt()
+        deviation = (nodes.squares(logits) / (ranks.all_count(logits) * logits.shape[1] - 1)).sqrt()
         return logits / (deviation / _LARGEST_SPREAD).clamp(min=1)
 
     def error(self, source: Tensor, labels: Tensor) -> float:

@@ -1,7 +1,6 @@
 """GMM-DA's rounds: refit the prior by EM, then take gradient steps on the whole objective."""
 
 import math
-from typing import TYPE_CHECKING
 
 import torch
 import torch.nn.functional as F
@@ -15,13 +14,11 @@ from fastgda.methods.gmmda.autoencoder import Autoencoder
 from fastgda.methods.gmmda.domains import prepare
 from fastgda.methods.gmmda.prior import Prior, balanced
 from fastgda.methods.gmmda.samples import sample_of
+from fastgda.methods.gmmda.settings import Settings
 from fastgda.models.scorer import Output
 from fastgda.scale import batches, nodes, ranks
 from fastgda.training.adam import Adam
 from fastgda.training.state import State, prefixed
-
-if TYPE_CHECKING:
-    from fastgda.methods.gmmda.settings import GMMDA
 
 _SAMPLED_EDGES = 128  # of each domain in each step, whatever the size of the graph
 _FIRST_REFITS = 5  # so that the first gradient steps already have good responsibilities
@@ -35,7 +32,7 @@ _CATCH_UP, _TOLERATED_REGRET = 4, 0.02  # a model that lags gets up to four time
 class Alignment:
     """Lists of two hold the source's value and then the target's."""
 
-    def __init__(self, settings: "GMMDA", problem: Problem) -> None:
+    def __init__(self, settings: Settings, problem: Problem) -> None:
         assert problem.source is not None
         self.settings, self.network = settings, problem.network
         self.graphs = [problem.source.graph, problem.graph]
@@ -52,7 +49,7 @@ class Alignment:
         self.domains, self.shift = prepare(self.graphs, scores, guessed, settings)
         self.mixing = self.domains[0].mixing(guessed)
 
-        counts = ranks.total(self.labels[self.known].bincount(minlength=classes))
+        counts = ranks.all_sum(self.labels[self.known].bincount(minlength=classes))
         size_ratio, counts = problem.graph.total_nodes / int(counts.sum()), counts.to(like) + 0.01
         self.source_shares = self.shares = counts / counts.sum()
         self.pull = settings.balance * self.shift
@@ -90,15 +87,15 @@ class Alignment:
             self.optimiser.minimise(self.total(figures, progress))
             if step + 1 >= settings.steps and not self._lags(outputs[1].logits):
                 break
-        return {name: ranks.total(loss.detach()) for name, loss in figures.items()}
+        return {name: ranks.all_sum(loss.detach()) for name, loss in figures.items()}
 
     def class_losses(self, logits: list[Tensor], rows: list[Tensor] | list[slice]) -> State:
         """Like all losses here, this rank's part of them."""
         labels, r = self.labels[rows[0]], self.responsibilities[1][rows[1]]
         source = F.cross_entropy(logits[0], labels, ignore_index=-1, reduction="sum")
         return {
-            "source_loss": source / ranks.total((labels >= 0).sum()).clamp(min=1),
-            "label_loss": F.cross_entropy(logits[1], r, reduction="sum") / ranks.size(r),
+            "source_loss": source / ranks.all_sum((labels >= 0).sum()).clamp(min=1),
+            "label_loss": F.cross_entropy(logits[1], r, reduction="sum") / ranks.all_count(r),
         }
 
     def edge_losses(self, embeddings: list[Tensor], ends: list[Tensor]) -> State:
@@ -111,7 +108,9 @@ class Alignment:
             r = torch.cat([nodes.take(self.responsibilities[i], ends[i]) for i in (0, 1)], 1)
             rows = (tensor.flatten(0, 1) for tensor in (scores, torch.cat(embeddings, 1), r))
             losses["reconstruction"], losses["kl"] = self.autoencoder(*rows, self.prior)
-        return {name: loss / ranks.count() for name, loss in losses.items()}  # every rank has them
+        return {
+            name: loss / ranks.world_size() for name, loss in losses.items()
+        }  # every rank has them
 
     def total(self, losses: State, progress: float) -> Tensor:
         settings = self.settings

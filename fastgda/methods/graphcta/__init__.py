@@ -1,5 +1,5 @@
 """GraphCTA (Zhang et al., WWW 2024): model and graph adapted in turn, without source data."""
 
-from fastgda.methods.graphcta.settings import GraphCTA
+from fastgda.methods.graphcta.method import GraphCTA
 
 __all__ = ["GraphCTA"]

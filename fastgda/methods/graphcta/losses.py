@@ -54,7 +54,7 @@ class Banks:
 def sharpen(logits: Tensor) -> Tensor:
     """p² over its sum across nodes, which gives each class the same total."""
     squares = softmax(logits).square()
-    return squares / ranks.total(squares.sum(0)).clamp(min=torch.finfo(squares.dtype).tiny)
+    return squares / ranks.all_sum(squares.sum(0)).clamp(min=torch.finfo(squares.dtype).tiny)
 
 
 def model_loss(
@@ -74,7 +74,7 @@ def model_loss(
     cross_entropy = (weights * F.cross_entropy(output.logits, labels, reduction="none")).mean()
     info_nce = contrast(similarity / temperature, labels, instances)
     loss = (1 - contrast_weight) * cross_entropy + contrast_weight * info_nce
-    return loss * (len(labels) / ranks.size(labels))
+    return loss * (len(labels) / ranks.all_count(labels))
 
 
 def graph_loss(
@@ -92,13 +92,13 @@ def graph_loss(
     """
     top, labels = output.logits.log_softmax(1).max(1)
     confident = top.exp() > confidence  # Eq. 9
-    cross_entropy = -(top * confident).sum() / ranks.total(confident.sum()).clamp(min=1)
+    cross_entropy = -(top * confident).sum() / ranks.all_sum(confident.sum()).clamp(min=1)
 
-    n, k, memories = ranks.size(positives), positives.shape[1], banks.directions()
+    n, k, memories = ranks.all_count(positives), positives.shape[1], banks.directions()
     alpha, beta = attraction / (n * k), repulsion / (n * n)
     remembered = banks.predictions.argmax(1)
     sums = _by_class(memories, remembered, output.logits.shape[1])
-    differs = ranks.gather(remembered)[positives] != labels[:, None]
+    differs = ranks.all_gather(remembered)[positives] != labels[:, None]
     near = weighted_rows(positives, -alpha - beta * differs.to(sums.dtype), memories)
     far = beta * (sums.sum(0) - sums)
 
@@ -120,10 +120,10 @@ def _similarities(
         unit = unit_rows(embedding)
         instances = log_negatives(unit, None, negatives, temperature, unit.dtype)
         return linear(unit, prototypes), instances
-    starts = ranks.starts(len(embedding))
+    starts = ranks.all_starts(len(embedding))
     if negatives is None:
         negatives = torch.arange(starts[-1], device=prototypes.device)
-    keys, rows = unit_rows(nodes.take(embedding, negatives)), negatives - starts[ranks.own()]
+    keys, rows = unit_rows(nodes.take(embedding, negatives)), negatives - starts[ranks.rank()]
     places = invert(rows.where((rows >= 0) & (rows < len(embedding)), -1), len(embedding))
 
     def compare(z: Tensor, own: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,7 +1,5 @@
 """GraphCTA's alternation of model, feature and edge steps: the paper's Algorithm 1."""
 
-from typing import TYPE_CHECKING
-
 import torch
 from torch import Tensor
 
@@ -10,20 +8,18 @@ from fastgda.graph.features import Features
 from fastgda.graph.nearest import nearest
 from fastgda.methods.base import Problem
 from fastgda.methods.graphcta.losses import Banks, graph_loss, model_loss
+from fastgda.methods.graphcta.settings import Settings
 from fastgda.methods.variables import Variables
 from fastgda.scale import batches
 from fastgda.training.replay import Replay
 from fastgda.training.state import State
-
-if TYPE_CHECKING:
-    from fastgda.methods.graphcta.settings import GraphCTA
 
 _PROBES = 4  # cells searched in a large bank; a near miss serves as well as a true neighbour
 _LAUNCH_BOUND_NODES = 200_000  # beyond this, a recorded round would hold memory and save little
 
 
 class Alternation:
-    def __init__(self, settings: "GraphCTA", problem: Problem) -> None:
+    def __init__(self, settings: Settings, problem: Problem) -> None:
         self.settings, self.network = settings, problem.network
         self.banks, self.variables = Banks(problem.before), Variables(problem)
         self.nodes, device = problem.graph.total_nodes, problem.graph.device

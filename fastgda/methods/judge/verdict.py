@@ -63,7 +63,14 @@ class Judge:
         propose: Propose,
         weigh: Callable[[Problem, Tensor], Decision] | None = None,
     ) -> Outcome:
-        """`weigh(problem, own_logits)` takes the place of the hidden columns."""
+        """The model, with as much of the proposal as the evidence supports.
+
+        Args:
+            propose: `propose(problem, logits, evidence)` gives an `Outcome`, from the model's
+                calibrated (n, C) logits. `evidence` is None except in the rehearsal.
+            weigh: `weigh(problem, logits)` gives a `Decision` with a "weight" among its scores,
+                in place of the hidden columns.
+        """
         model, decisions = self._calibrated(problem)
         run.reseed("hidden columns")
         own = model.calibration(problem.before.logits)
@@ -105,6 +112,7 @@ class Judge:
         return model, decisions
 
     def _weigh(self, problem: Problem, run: Run, propose: Propose, model: Adapted) -> Decision:
+        _ = problem.prober  # refuses a model that cannot be run again
         evidence = HiddenColumns(problem)
         columns = _agreed(evidence.independent_columns())
         trust = min(columns / _FEW_COLUMNS - 1, 1)
@@ -127,11 +135,11 @@ class Judge:
         own = model.calibration(problem.before.logits)
         if not are_finite(own):
             return self._unchecked("The model cannot do without some columns")
-        state = problem.scorer.state() if isinstance(problem.scorer, Network) else {}
-        start = snapshot(state)
+        state = problem.scorer.state if isinstance(problem.scorer, Network) else dict
+        start = snapshot(state())
         with run.rehearsing():
             proposed = propose(problem, own, evidence).after.logits
-        copy_into(state, start)
+        copy_into(state(), start)
         if not are_finite(proposed):
             return Finding(0.0, _NOT_FINITE, {})
         return self._compare(evidence, sampled(own), sampled(proposed), problem.class_shares)
@@ -188,4 +196,4 @@ def _mixed(
 
 def _agreed(value: float) -> float:
     """The first rank's, since a branch depends on it and processors round differently."""
-    return float(ranks.values(value)[0])
+    return float(ranks.all_gather_objects(value)[0])

@@ -237,6 +237,12 @@ lanes_unequal = _lanes_where(lambda builder, a, b: builder.fcmp_unordered("!=", 
 
 
 @intrinsic
+def lowest_bit(_: Any, word: Any) -> Any:
+    """The place of the lowest bit that is set."""
+    return _emit(types.int64(types.int64), lambda builder, x: builder.cttz(x, ir.IntType(1)(1)))
+
+
+@intrinsic
 def set_bits(_: Any, word: Any) -> Any:
     return _emit(types.int64(types.int64), lambda builder, word: builder.ctpop(word))
 

@@ -3,7 +3,6 @@
 import numpy as np
 import torch
 from numba import prange
-from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -15,6 +14,7 @@ from fastgda_kernels._cpu.vectors import (
     lanes_unequal,
     load,
     load_first,
+    lowest_bit,
     set_bits,
     splat,
     store,
@@ -82,7 +82,7 @@ def _list_nonzeros(
         for part in range(masks.shape[1]):
             mask = masks[row, part]
             while mask:
-                column = part * LANES + trailing_zeros(mask)  # type: ignore[call-arg]
+                column = part * LANES + lowest_bit(mask)
                 rows[place], columns[place], values[place] = row, column, x[row, column]
                 place, mask = place + 1, mask & (mask - 1)
 

@@ -37,7 +37,7 @@ class Groups(NamedTuple):
 
     @classmethod
     def unsorted(cls, owner: Tensor, size: int) -> "Groups":
-        """Without members, which is enough for `spread` without a gradient."""
+        """Without members, which is enough for `broadcast` without a gradient."""
         if is_readable(owner) and len(owner) and not 0 <= owner.min() <= owner.max() < size:
             raise ValueError(f"an index is out of range: all must lie in [0, {size})")
         owner = owner.to(index_type(len(owner), size)).contiguous()
@@ -53,21 +53,21 @@ class Groups(NamedTuple):
         _check("values", values, len(self.owner), 2)
         return _reduce(_widen(values), *self, False).to(values.dtype)
 
-    def spread(self, values: Tensor) -> Tensor:
+    def broadcast(self, values: Tensor) -> Tensor:
         """(G, H) → (E, H): each edge takes its group's row."""
         _check("values", values, len(self.pointer) - 1, 2)
-        return _spread(_widen(values), *self).to(values.dtype)
+        return _broadcast(_widen(values), *self).to(values.dtype)
 
     def softmax(self, scores: Tensor, weights: Tensor) -> Tensor:
         """w·exp(s) / Σ w·exp(s) within each group, so a weight of 0 is the same as no edge."""
         _check("scores", scores, len(self.owner), 2)
         scores = _widen(scores)
         with torch.no_grad():
-            top = self.spread(_reduce(scores.masked_fill(weights == 0, -1e30), *self, True))
+            top = self.broadcast(_reduce(scores.masked_fill(weights == 0, -1e30), *self, True))
         # Only an absent edge can exceed the top; the cap keeps its weight's gradient finite.
         terms = weights * (scores - top).clamp(max=10).exp()
         sums = self.sum(terms)
-        return terms / self.spread(sums + (sums == 0))
+        return terms / self.broadcast(sums + (sums == 0))
 
 
 def perturb(flips: Tensor, pairs: Groups, existing: int) -> Tensor:
@@ -127,9 +127,9 @@ def _reduce(
     return select(__name__, values).reduce(values.contiguous(), pointer, members, largest)
 
 
-@torch.library.custom_op("fastgda::group_spread", mutates_args=())
-def _spread(values: Tensor, owner: Tensor, pointer: Tensor, members: Tensor) -> Tensor:
-    return select(__name__, values).spread(values.contiguous(), owner)
+@torch.library.custom_op("fastgda::group_broadcast", mutates_args=())
+def _broadcast(values: Tensor, owner: Tensor, pointer: Tensor, members: Tensor) -> Tensor:
+    return select(__name__, values).broadcast(values.contiguous(), owner)
 
 
 @torch.library.custom_op("fastgda::perturb", mutates_args=())
@@ -141,7 +141,7 @@ def _perturb(
 
 _project.register_fake(lambda x, budget: x.new_empty(x.shape))
 _reduce.register_fake(lambda x, _, pointer, *__: x.new_empty(pointer.shape[0] - 1, x.shape[1]))
-_spread.register_fake(lambda x, owner, *_: x.new_empty(owner.shape[0], x.shape[1]))
+_broadcast.register_fake(lambda x, owner, *_: x.new_empty(owner.shape[0], x.shape[1]))
 _perturb.register_fake(lambda flips, owner, *_: flips.new_empty(owner.shape))
 
 
@@ -151,10 +151,10 @@ def _save(ctx: Any, inputs: Any, output: Tensor) -> None:
 
 
 def _sum_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    return _spread(grad, *ctx.saved_tensors), None, None, None, None
+    return _broadcast(grad, *ctx.saved_tensors), None, None, None, None
 
 
-def _spread_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+def _broadcast_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     return _reduce(grad, *ctx.saved_tensors, False), None, None, None
 
 
@@ -165,5 +165,5 @@ def _perturb_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
 
 
 _reduce.register_autograd(_sum_backward, setup_context=_save)
-_spread.register_autograd(_spread_backward, setup_context=_save)
+_broadcast.register_autograd(_broadcast_backward, setup_context=_save)
 _perturb.register_autograd(_perturb_backward, setup_context=_save)

@@ -30,7 +30,7 @@ def reduce(values: Tensor, pointer: Tensor, members: Tensor, largest: bool) -> T
     return out
 
 
-def spread(values: Tensor, owner: Tensor) -> Tensor:
+def broadcast(values: Tensor, owner: Tensor) -> Tensor:
     out = empty(len(owner), values.shape[1])
     _gather(values, owner, 0, out)
     return out

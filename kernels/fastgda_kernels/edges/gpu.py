@@ -32,7 +32,7 @@ def _gather(values, owner, out, size, heads, complemented, BLOCK: tl.constexpr):
     tl.store(out + at, tl.where(group < complemented, 1 - value, value), at < size)
 
 
-def spread(values: Tensor, owner: Tensor, complemented: int = 0) -> Tensor:
+def broadcast(values: Tensor, owner: Tensor, complemented: int = 0) -> Tensor:
     out = values.new_empty(len(owner), values.shape[1])
     with torch.cuda.device_of(values):
         _gather[(triton.cdiv(out.numel(), 512),)](
@@ -42,7 +42,7 @@ def spread(values: Tensor, owner: Tensor, complemented: int = 0) -> Tensor:
 
 
 def perturb(flips: Tensor, owner: Tensor, existing: int) -> Tensor:
-    return spread(flips[:, None], owner, existing)[:, 0]
+    return broadcast(flips[:, None], owner, existing)[:, 0]
 
 
 @triton.jit

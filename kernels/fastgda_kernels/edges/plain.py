@@ -14,7 +14,7 @@ def reduce(values: Tensor, pointer: Tensor, members: Tensor, largest: bool) -> T
     return found.masked_fill_((pointer.diff() == 0)[:, None], -torch.inf) if largest else found
 
 
-def spread(values: Tensor, owner: Tensor) -> Tensor:
+def broadcast(values: Tensor, owner: Tensor) -> Tensor:
     return values.index_select(0, owner)
 
 

@@ -11,7 +11,6 @@ from collections.abc import Iterable
 import numpy as np
 import torch
 from numba import prange
-from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -23,6 +22,7 @@ from fastgda_kernels._cpu.vectors import (
     lanes_above,
     load,
     load_first,
+    lowest_bit,
     maximum,
     minimum,
     splat,
@@ -161,7 +161,7 @@ def _scan(
                     bounds = products * splat(bank_scales[row]) * load(scales, 0)
                     hopeful = lanes_above(bounds, load(floors, 0))
                     while hopeful:
-                        lane = trailing_zeros(hopeful)  # type: ignore[call-arg]
+                        lane = lowest_bit(hopeful)
                         kth = _confirm(queries, order[first + lane], bank, row, scores, rows)
                         floors[lane] = max(floors[lane], kth)
                         hopeful &= hopeful - 1

@@ -1,4 +1,4 @@
-"""The default method's settings."""
+"""The default method: self-training on a frozen model, under the judge."""
 
 from dataclasses import dataclass
 
@@ -11,6 +11,7 @@ from fastgda.methods.auto.walks import walk_on
 from fastgda.methods.base import Method, Outcome, Problem
 from fastgda.methods.judge import HiddenColumns, Judge
 from fastgda.models.scorer import Output, Scorer
+from fastgda.training.cost import Cost
 from fastgda.training.loop import Run
 
 _RESTART = 0.05
@@ -27,6 +28,7 @@ class Auto(Method):
     """
 
     name = "auto"
+    cost = Cost(1.8, 32, 7, backward=False, features=1, sorting=78)
     trains_model = False
 
     rounds: int = 5
