@@ -125,7 +125,7 @@ def pretrain(
             weight_decay,
         ]
         with run.resumable(checkpoint, data=[graph, labels], settings=settings):
-            _, model = min(map(train, stages, stages.values()), key=lambda each: each[0])
+            _, model = min([train(*each) for each in stages.items()], key=lambda each: each[0])
             model.take_logs(tails and tails.to(run.device))
             schema.attach(model.eval())
             mask = None if split[0] is split[1] else split[1] >= 0

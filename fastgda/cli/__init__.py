@@ -1,5 +1,9 @@
 """The command line. Commands import torch only when they run, so that help is instant."""
 
+import atexit
+import gc
+import sys
+
 import typer
 
 from fastgda.cli.command import command
@@ -36,4 +40,8 @@ for function in (
 
 
 def main() -> None:
+    # Searching torch's objects for cycles, as they load and at exit, is a quarter of a short job.
+    if sys.argv[1:2] in (["evaluate"], ["report"]):
+        gc.disable()
+    atexit.register(gc.freeze)
     app(prog_name="fastgda")

@@ -2,6 +2,7 @@
 
 import io
 import pickle
+from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from types import FunctionType, ModuleType
@@ -60,6 +61,8 @@ class _Describer(pickle.Pickler):
     tensors: list[Tensor]
 
     def reducer_override(self, value: Any) -> Any:
+        if type(value) is OrderedDict and not value:  # each module has a dozen, for hooks
+            return str, ()
         if isinstance(value, Tensor):
             self.tensors.append(value)
             return str, (f"{value.dtype} {value.device}",)

@@ -1,13 +1,13 @@
 """Training on labels, with early stopping on held-out ones."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from fastgda.graph.graph import Graph
 from fastgda.models.network import Network
 from fastgda.training.adam import Adam
 from fastgda.training.state import State, copy_into, prefixed, snapshot
+from fastgda_kernels.dense import cross_entropy
 
 _HELD_OUT = 10  # one label in this many, of each class
 
@@ -55,7 +55,7 @@ class Supervised:
         return bool(self.waited >= self.patience)
 
     def _loss(self, labels: Tensor) -> Tensor:
-        return F.cross_entropy(self.network(self.graph).logits, labels, ignore_index=-1)
+        return cross_entropy(self.network(self.graph).logits, labels).sum() / (labels >= 0).sum()
 
 
 def held_out_split(labels: Tensor) -> tuple[Tensor, Tensor]:

@@ -38,3 +38,11 @@ def test_nonzeros_are_torchs(width):
     row, column, values = dense.nonzeros(x)
     assert torch.equal(torch.stack([row, column], 1).long(), x.nonzero())
     torch.testing.assert_close(values, x[x != 0], equal_nan=True)
+
+
+@pytest.mark.parametrize("classes", [3, 20])
+def test_cross_entropy_is_torchs(classes):
+    logits, labels = torch.randn(30, classes), torch.randint(-1, classes, (30,))
+    for target, options in (labels, {"ignore_index": -1}), (logits.flip(0).softmax(1), {}):
+        expected = F.cross_entropy(logits, target, reduction="none", **options)
+        torch.testing.assert_close(dense.cross_entropy(logits, target), expected)

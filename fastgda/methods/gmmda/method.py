@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+from torch import Tensor
+
 from fastgda.methods.base import Outcome, Problem, scored
 from fastgda.methods.calibration import Calibration, fit_calibration
 from fastgda.methods.gmmda.finetuning import FineTuning, check_images
@@ -58,8 +60,10 @@ class GMMDA(Settings):
         if not self.is_judged:
             return self._train(problem, run)
 
-        def propose(problem: Problem, *_: object) -> Outcome:
-            outcome, logits = self._train(problem, run), problem.before.logits
+        rehearsed = replace(self, rounds=(self.rounds + 1) // 2)
+
+        def propose(problem: Problem, logits: Tensor, evidence: object) -> Outcome:
+            outcome = (rehearsed if evidence else self)._train(problem, run)
             return replace(outcome, model=Retrained(outcome.model, logits.shape[1]).to(logits))
 
         # The source's labels keep it near the model, so even unchecked it is a fair second opinion.

@@ -23,23 +23,20 @@ class Prior:
         self.whitener = torch.eye(width).to(like) * width**0.5  # latents have unit length
         self.weights = like.new_full((2, classes), 1 / classes)
 
+    @batches.undivided()
     def refit(
         self, source: Tensor, labels: Tensor, target: Tensor, r: Tensor, noise: float
     ) -> None:
         """A step of stochastic EM: source latents keep their labels, and the target's draw theirs.
 
         `r` are the target's responsibilities, and `noise` the variance of a latent about its mean.
-        A source latent with a negative label is left out.
+        Both are samples, whole on every rank.
         """
-        copies, batching = -(-_LEAST_DRAWS // ranks.all_count(target)), batches.current()
-        strata = (torch.arange(copies)[:, None] + nodes.uniform(len(r), torch.empty(0))).to(
-            r
-        ) / copies
+        copies = -(-_LEAST_DRAWS // len(target))
+        strata = (torch.arange(copies)[:, None] + torch.rand(len(r))).to(r) / copies
         drawn = (r.cumsum(1)[:, :-1] < strata[..., None]).sum(2).flatten()
         sizes = torch.tensor([len(source), len(drawn)], device=r.device)
         domains = torch.arange(2, device=r.device).repeat_interleave(sizes)
-        labels = torch.cat([labels, drawn])
-        counted = ranks.all_sum(domains[labels >= 0].bincount(minlength=2))
         mixture = GaussianMixture(
             len(self.means),
             covariance_type="tied",
@@ -49,13 +46,11 @@ class Prior:
             weights_init=self.weights.mean(0),
             means_init=self.means,
             precisions_init=self.whitener @ self.whitener.T,
-            chunk_size=batching.rows if batching else None,
-            device=r.device,
         ).fit(
-            batches.stacked(source, *[target] * copies),
-            labels=labels,
+            torch.cat([source, *[target] * copies]),
+            labels=torch.cat([labels, drawn]),
             domains=domains,
-            sample_weight=(self.masses / counted)[domains] * (labels >= 0),
+            sample_weight=(self.masses / sizes)[domains],
         )
         self.means.copy_(mixture.means_)
         self.whitener.copy_(mixture.precisions_cholesky_)
@@ -75,9 +70,9 @@ class Prior:
         return logits / (deviation / _LARGEST_SPREAD).clamp(min=1)
 
     def error(self, source: Tensor, labels: Tensor) -> float:
-        """The share of labelled source latents whose likeliest component is not their class."""
-        likeliest = (self.weights[0].log() - nodes.mapped(self.distances, source) / 2).argmax(1)
-        return float(nodes.mean((likeliest != labels)[labels >= 0].float()))
+        """The share of source latents whose likeliest component is not their class."""
+        likeliest = (self.weights[0].log() - self.distances(source) / 2).argmax(1)
+        return float((likeliest != labels).float().mean())
 
     def state(self) -> State:
         return {"means": self.means, "whitener": self.whitener, "weights": self.weights}

@@ -19,12 +19,13 @@ from fastgda.models.scorer import Output
 from fastgda.scale import batches, nodes, ranks
 from fastgda.training.adam import Adam
 from fastgda.training.state import State, prefixed
+from fastgda_kernels.dense import cross_entropy
 
 _SAMPLED_EDGES = 128  # of each domain in each step, whatever the size of the graph
 _FIRST_REFITS = 5  # so that the first gradient steps already have good responsibilities
 _NEW_SHARE = 0.7  # of each refit in the responsibilities, which averages out the draws
 _GIVEN_SHARES_PULL = 10.0
-_SOURCE_EVERY = 1
+_SOURCE_EVERY = 5  # steps: its loss only anchors the model, and a pass costs what the target's does
 _SUREST = 8.0  # nats
 _CATCH_UP, _TOLERATED_REGRET = 4, 0.02  # a model that lags gets up to four times the steps
 
@@ -92,10 +93,10 @@ class Alignment:
     def class_losses(self, logits: list[Tensor], rows: list[Tensor] | list[slice]) -> State:
         """Like all losses here, this rank's part of them."""
         labels, r = self.labels[rows[0]], self.responsibilities[1][rows[1]]
-        source = F.cross_entropy(logits[0], labels, ignore_index=-1, reduction="sum")
+        source = cross_entropy(logits[0], labels).sum()
         return {
             "source_loss": source / ranks.all_sum((labels >= 0).sum()).clamp(min=1),
-            "label_loss": F.cross_entropy(logits[1], r, reduction="sum") / ranks.all_count(r),
+            "label_loss": cross_entropy(logits[1], r).sum() / ranks.all_count(r),
         }
 
     def edge_losses(self, embeddings: list[Tensor], ends: list[Tensor]) -> State:
@@ -162,15 +163,17 @@ class Alignment:
         if self.settings.prior == "gaussian":
             r.lerp_(self._settle(opinion), _NEW_SHARE)
             return
-        source, target = (
-            batches.by_rows(self.autoencoder.mean, domain.scores, output.embedding)
-            for domain, output in zip(self.domains, outputs, strict=True)
+        target = batches.by_rows(
+            self.autoencoder.mean, self.domains[1].scores, outputs[1].embedding
         )
+        parts = self.domains[0].scores, outputs[0].embedding, self.labels
+        scores, embedding, labels = (sample_of(each, self.known) for each in parts)
+        source, latents = self.autoencoder.mean(scores, embedding), sample_of(target)
         for _ in range(times):
-            self.prior.refit(source, self.labels, target, r, self.autoencoder.variance())
+            self.prior.refit(source, labels, latents, sample_of(r), self.autoencoder.variance())
             # Where one neighbour tells a source class better than the mixture does, the classes
             # are not Gaussian, and the model's opinion takes the mixture's place.
-            fit = min(1.0, (self.mixing + 0.01) / (self.prior.error(source, self.labels) + 0.01))
+            fit = min(1.0, (self.mixing + 0.01) / (self.prior.error(source, labels) + 0.01))
             belief = self.source_shares.log().lerp(opinion, self.settings.anchor)
             logits = opinion.lerp(self.prior.evidence(target, r) + belief, fit)
             r.lerp_(self._settle(logits), _NEW_SHARE)

@@ -13,7 +13,7 @@ from fastgda.graph.adjacency import Adjacency
 from fastgda.models.scorer import Output
 from fastgda.scale import batches, nodes, ranks
 from fastgda.scale.products import weighted_rows
-from fastgda_kernels.dense import class_sums, inner, linear, softmax, unit_rows
+from fastgda_kernels.dense import class_sums, cross_entropy, inner, linear, softmax, unit_rows
 from fastgda_kernels.infonce import contrast, invert, log_negatives, log_sampled
 
 
@@ -71,9 +71,9 @@ def model_loss(
     )
     # A negative cosine would reward a wrong answer without limit.
     weights = similarity.detach().gather(1, labels[:, None])[:, 0].clamp(min=0)
-    cross_entropy = (weights * F.cross_entropy(output.logits, labels, reduction="none")).mean()
+    fit = (weights * cross_entropy(output.logits, labels)).mean()
     info_nce = contrast(similarity / temperature, labels, instances)
-    loss = (1 - contrast_weight) * cross_entropy + contrast_weight * info_nce
+    loss = (1 - contrast_weight) * fit + contrast_weight * info_nce
     return loss * (len(labels) / ranks.all_count(labels))
 
 
@@ -92,7 +92,7 @@ def graph_loss(
     """
     top, labels = output.logits.log_softmax(1).max(1)
     confident = top.exp() > confidence  # Eq. 9
-    cross_entropy = -(top * confident).sum() / ranks.all_sum(confident.sum()).clamp(min=1)
+    fit = -(top * confident).sum() / ranks.all_sum(confident.sum()).clamp(min=1)
 
     n, k, memories = ranks.all_count(positives), positives.shape[1], banks.directions()
     alpha, beta = attraction / (n * k), repulsion / (n * n)
@@ -107,9 +107,7 @@ def graph_loss(
         opposite = F.embedding(labels, far).add_(near)
         return (inner(unit_rows(z), opposite) / len(z)).expand(len(z))
 
-    return (
-        cross_entropy + batches.by_rows(cosines, output.embedding, near, labels, narrow=True).sum()
-    )
+    return fit + batches.by_rows(cosines, output.embedding, near, labels, narrow=True).sum()
 
 
 def _similarities(

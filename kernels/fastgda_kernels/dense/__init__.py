@@ -38,6 +38,17 @@ def softmax(x: Tensor) -> Tensor:
     return x.softmax(1)
 
 
+def cross_entropy(logits: Tensor, target: Tensor) -> Tensor:
+    """(n,) for class numbers, where −1 gives 0, or for (n, C) probabilities. As in `softmax`."""
+    if logits.is_cpu and logits.shape[1] < _SHORT_ROWS:
+        logs = logits.T.contiguous().log_softmax(0).T
+    else:
+        logs = logits.log_softmax(1)
+    if target.is_floating_point():
+        return -(logs * target).sum(1)
+    return -logs.gather(1, target.clamp(min=0)[:, None])[:, 0].where(target >= 0, 0)
+
+
 def nonzeros(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The rows, columns and values of a matrix's entries that are not 0, row by row."""
     if _has_kernel(x) and not x.requires_grad and x.numel() < 2**31:

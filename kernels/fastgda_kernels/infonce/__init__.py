@@ -5,10 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fastgda_kernels.backends import select
+from fastgda_kernels.backends import backend_for, select
 from fastgda_kernels.checks import check_matrices, is_readable
-from fastgda_kernels.dense import unit_rows
+from fastgda_kernels.dense import linear, unit_rows
 
+_FEW_KEYS = 32  # whose similarities are smaller than the rows, so a CPU may as well store them
 _LOWEST = -1e30  # stands for log 0 where −inf would give inf − inf
 
 
@@ -81,7 +82,12 @@ def log_sampled(
 ) -> Tensor:
     """The same, where `keys` are drawn from `others` negatives and keys[own[i]] is row i, or −1."""
     sampled = len(keys) - (own >= 0).to(unit.dtype)
-    return _logsumexp(unit, keys, own, 1 / tau, products) + (others / sampled.clamp(min=1)).log()
+    if len(keys) <= _FEW_KEYS and backend_for(unit) == "cpu" and products == unit.dtype:
+        is_own = own[:, None] == torch.arange(len(keys))
+        sums = linear(unit, keys / tau).masked_fill(is_own, _LOWEST).logsumexp(1)
+    else:
+        sums = _logsumexp(unit, keys, own, 1 / tau, products)
+    return sums + (others / sampled.clamp(min=1)).log()
 
 
 def _check(z: Tensor, prototypes: Tensor, labels: Tensor, tau: float, bank: Tensor | None) -> None:

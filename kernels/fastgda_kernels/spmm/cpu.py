@@ -12,11 +12,13 @@ from fastgda_kernels._cpu.memory import empty
 from fastgda_kernels._cpu.vectors import (
     FEW,
     LANES,
+    load,
     load_few,
     load_first,
     prefetch,
     prefetch_line,
     splat,
+    store,
     store_first,
     total,
 )
@@ -68,6 +70,39 @@ def gather_few(x: NDArray, others: NDArray, a: int, ahead: int, at: int, count: 
     return load_few(x, np.int64(element(others, a)) * width + at, count)
 
 
+@routine
+def _four_vectors(
+    weights: NDArray,
+    x: NDArray,
+    bias: NDArray,
+    entries: NDArray,
+    others: NDArray,
+    places: tuple[int, int],
+    head: int,
+    at: int,
+    is_far: bool,
+    out: NDArray,
+    row: int,
+) -> None:
+    """One row's sums from column `at`. An entry's index and weight are read once for all four."""
+    width, last = x.shape[1], len(others) - 1
+    s0, s1 = load(bias, at), load(bias, at + LANES)
+    s2, s3 = load(bias, at + 2 * LANES), load(bias, at + 3 * LANES)
+    for a in range(places[0], places[1]):
+        if is_far:
+            ahead = np.int64(element(entries, min(a + _FAR_AHEAD, last)))
+            prefetch_line(weights, ahead * weights.shape[1])
+        coming = np.int64(element(others, min(a + _AHEAD, last))) * width + at
+        for vector in range(4):
+            prefetch(x, coming + vector * LANES, LANES)
+        weight = splat(weights[element(entries, a), head])
+        start = np.int64(element(others, a)) * width + at
+        s0, s1 = s0 + weight * load(x, start), s1 + weight * load(x, start + LANES)
+        s2, s3 = s2 + weight * load(x, start + 2 * LANES), s3 + weight * load(x, start + 3 * LANES)
+    for vector, sums in enumerate((s0, s1, s2, s3)):
+        store(out, row * width + at + vector * LANES, sums)
+
+
 @kernel
 def _aggregate(
     weights: NDArray,
@@ -96,7 +131,13 @@ def _aggregate(
                         sums = sums + weight * gather_few(x, others, a, ahead, at, count)
                     store_first(out, row * width + at, count, sums)
             for head in range(0 if is_short else heads):
-                for at in range(head * span, head * span + span, LANES):
+                rest = head * span + span - span % (4 * LANES)
+                for at in range(head * span, rest, 4 * LANES):
+                    places = pointer[row], pointer[row + 1]
+                    _four_vectors(
+                        weights, x, bias, entries, others, places, head, at, is_far, out, row
+                    )
+                for at in range(rest, head * span + span, LANES):
                     count = head * span + span - at
                     sums = load_first(bias, at, count)
                     for a in range(pointer[row], pointer[row + 1]):
