@@ -2,15 +2,23 @@ PYTHON ?= python3
 BIN := .venv/bin
 PEERS := build/peers
 SIZES ?= full
+QUICK = $(patsubst %,tests/test_%.py,adapt assessment compare evaluation labels layout names) tests/models tests/report
 TIMINGS = -q --sizes $(SIZES) --benchmark-quiet
 
-.PHONY: demo test lowest lint kernels gpu-check bench accuracy scaling
+.PHONY: demo test quick lowest lint docs kernels gpu-check bench accuracy scaling
 
 demo: .venv/.runtime
 	$(BIN)/fastgda demo
 
 test: .venv/.dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4
+
+# The parts that most changes touch, without other processes or Triton's interpreter.
+quick: .venv/.dev
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 -k "not gpu" $(QUICK)
+
+docs: .venv/.dev
+	$(BIN)/mkdocs build
 
 # The tests on the oldest release of each dependency that pyproject.toml allows. It takes 8 GB.
 lowest: build/lowest/.ready
@@ -43,9 +51,11 @@ bench: .venv/.dev $(PEERS)/.ready
 	$(BIN)/python -m benchmarks.summary build/ops.json build/peers.json --plot build/speed.svg
 	$(BIN)/python -m benchmarks.footprint start elliptic
 	$(BIN)/python -m benchmarks.interfaces
+	$(BIN)/python -m benchmarks.calls
 
 accuracy: .venv/.dev
 	$(BIN)/python -m benchmarks.field
+	$(BIN)/python -m benchmarks.labels
 	$(BIN)/python -m benchmarks.families
 	$(BIN)/python -m benchmarks.accuracy citation twitch airport --seeds 2
 	$(BIN)/python -m benchmarks.accuracy graphcta baselines

@@ -7,7 +7,7 @@ set -e
 fastgda pretrain june/accounts.csv june/payments.csv --label-column verdict --unknown-nodes drop --out model
 
 # Every night: writes tonight/scores.csv and tonight/report.html, and saves the run beside them.
-fastgda adapt model today/accounts.csv today/payments.csv --out tonight --overwrite
+fastgda adapt model today/accounts.csv today/payments.csv --out tonight --overwrite --threshold 0.8
 
 # When labels arrive.
-fastgda evaluate tonight chargebacks.csv
+fastgda evaluate tonight reviews.csv

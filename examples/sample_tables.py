@@ -1,4 +1,4 @@
-"""Write generated exports to try the nightly job on: june/, today/ and chargebacks.csv."""
+"""Write generated exports to try the nightly job on: june/, today/ and two files of labels."""
 
 from pathlib import Path
 
@@ -22,13 +22,16 @@ for folder, graph in {"june": source, "today": target}.items():
         random.random(count) < 0.1, np.nan, random.lognormal(5, 2, count)
     )
     verdicts = pd.DataFrame({"verdict": np.where(graph.y, "fraud", "ok")}, accounts.index)
-    payments = pd.DataFrame(ids[graph.edge_index.numpy().T], columns=["payer", "payee"])
-    payments.loc[::50, "payee"] = "another bank"
+    payments = pd.DataFrame(ids[graph.edge_index.numpy().T], columns=["from", "to"])
+    payments.loc[::50, "to"] = "another bank"
+    payments["amount"] = random.lognormal(3, 1, len(payments)).round(2)
+    payments["kind"] = random.choice(["card", "transfer"], len(payments))
 
     Path(folder).mkdir()
     if graph is source:
         accounts = accounts.join(verdicts)
     else:
-        verdicts[::5].to_csv("chargebacks.csv")
+        verdicts[::15].to_csv("reviews.csv")  # a random sample
+        verdicts[verdicts.verdict == "fraud"][[]].to_csv("chargebacks.csv")  # only ids
     accounts.to_csv(f"{folder}/accounts.csv")
     payments.to_csv(f"{folder}/payments.csv", index=False)

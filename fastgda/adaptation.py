@@ -102,6 +102,14 @@ def adapt(
             that does. Each of them makes the same call, and each gets the whole result.
         progress: Whether to draw a bar; by default, on a terminal.
         callback: Called after each round with its figures.
+
+    Returns:
+        The adapted (n, C) probabilities, with the model that gives them and a report.
+
+    Examples:
+        >>> result = fastgda.adapt(model, target)
+        >>> result.probabilities.shape
+        torch.Size([600, 3])
     """
     started = time.perf_counter()
     method = arguments.resolved_method(method, source)

@@ -41,6 +41,14 @@ def assess(
     """Estimate accuracy, precision, recall and class shares, and rank what has drifted.
 
     It changes nothing, and never reads `graph.y`. The options are those of `adapt`.
+
+    Returns:
+        Estimates with 90% intervals, and a table of drift.
+
+    Examples:
+        >>> found = fastgda.assess(model, target)
+        >>> found.accuracy.low < found.accuracy.value < found.accuracy.high
+        True
     """
     profile = arguments.checked_profile(profile) or Profile.of(model)
     check_threshold(threshold)

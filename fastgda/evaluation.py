@@ -31,6 +31,11 @@ class Evaluation:
         by_class: For each class's name, `.before` and `.after`.
         at_threshold: The same for flagging `positive_class` at the run's threshold, if it has one.
         basis: What the figures rest on, and what they assume.
+
+    Examples:
+        >>> found = fastgda.evaluate(fastgda.adapt(model, source), source.y)
+        >>> found.by_class["0"].after.recall > 0.8
+        True
     """
 
     before: Scores
@@ -77,6 +82,14 @@ def evaluate(result: Scored, labels: Tensor | Sequence[int]) -> Evaluation:
 
     A label that `adapt` was given is scored by a fit that did not see it. For independent labels,
     they are (n, K) zeros and ones, and each score is the mean over labels.
+
+    Returns:
+        The scores before and after, also by class, and the gain with its interval.
+
+    Examples:
+        >>> before, after = fastgda.evaluate(fastgda.adapt(model, target), target.y)
+        >>> after.accuracy > 0.8
+        True
     """
     if result.report.is_multilabel:
         pair = result.probabilities_before, result.probabilities

@@ -41,7 +41,6 @@ def score(
     known = truth >= 0
     probabilities, truth = probabilities.detach().cpu().double()[known], truth[known].long()
     weights = torch.ones(len(truth)).double() if weights is None else weights[known].double()
-    weights = weights / weights.sum()
     confidence, predicted = probabilities.max(1)
     right = (predicted == truth).double()
 
@@ -54,8 +53,8 @@ def score(
         ranked = [int(counts[1] <= counts[0]) if positive is None else positive]
     areas = torch.stack([_areas(probabilities[:, c], truth == c, weights) for c in ranked]).mean(0)
     gaps = (confidence * _BINS).long().clamp(max=_BINS - 1).bincount(weights * (confidence - right))
-    accuracy = (weights * right).sum() if weights.std(correction=0) else right.mean()
-    return Scores(*map(float, (accuracy, f1.nanmean(), *areas, gaps.abs().sum())))
+    accuracy, gap = weights @ right / weights.sum(), gaps.abs().sum() / weights.sum()
+    return Scores(*map(float, (accuracy, f1.nanmean(), *areas, gap)))
 
 
 def by_class(predicted: Tensor, truth: Tensor, classes: int, weights: Tensor) -> list[ClassScores]:

@@ -41,6 +41,10 @@ def predict(
     """The (n, C) class probabilities of any model on a graph, computed on the fast kernels.
 
     The options are those of `adapt`. It runs in this process alone, even under `torchrun`.
+
+    Examples:
+        >>> fastgda.predict(model, target).shape
+        torch.Size([600, 3])
     """
     job = opened(model, graph, Stated(call, output, node_type))
     logits, scorer, _ = predict_logits(job, device, memory_limit, batch_size, fast)

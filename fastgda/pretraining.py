@@ -69,6 +69,13 @@ def pretrain(
             They drop no neighbour, and an epoch is still one step.
         progress: Whether to draw a bar; by default, on a terminal.
         callback: Called after each epoch with its figures.
+
+    Returns:
+        A module that maps `(x, edge_index, edge_weight=None)` to (n, C) logits.
+
+    Examples:
+        >>> fastgda.pretrain(source, "sage", epochs=5).config["kind"]
+        'sage'
     """
     job = Job("pretrain", True, True, TRAINING)
     if epochs < 1 or patience < 1 or not (learning_rate is None or learning_rate > 0):

@@ -11,7 +11,7 @@ from fastgda.adaptation import adapt
 from fastgda.arguments import check_labels
 from fastgda.assessment.drift import FEWEST_NONZEROS, summary_of
 from fastgda.graph.checks import AnyGraph, checked_labels
-from fastgda.graph.odd_nodes import usual_nodes
+from fastgda.graph.odd_nodes import dormant_nodes, usual_nodes
 from fastgda.methods.calibration import fit_calibration
 from fastgda.methods.signals import sampled
 from fastgda.models.adapted import base_of
@@ -49,6 +49,13 @@ def profile(
         mask: (n,) booleans: the nodes that the model was not trained on, such as `source.val_mask`.
             Without it there is no rehearsal, and calibration never makes the model surer.
         device: As in `adapt`, and so are the other options.
+
+    Returns:
+        The summary, in plain numbers.
+
+    Examples:
+        >>> fastgda.profile(model, source, mask=torch.arange(600) < 100).held_out
+        100
     """
     job = opened(model, source, Stated(call, output, node_type), is_source=True)
     job = job._replace(model=base_of(job.model))
@@ -59,15 +66,17 @@ def profile(
             "a profile needs one class for each node, and this model has independent labels"
         )
     graph, is_whole = job.graph.to(torch.device("cpu"), job.dtype), isinstance(scorer, WholeScorer)
-    # Of all nodes, as the graphs that it is compared with keep their outliers.
-    summary = summary_of(graph, logits.argmax(1).cpu() if len(logits) == graph.num_nodes else None)
-    is_common = summary.nonzeros * summary.rows >= FEWEST_NONZEROS - 0.5
     labels = checked_labels(
         source, scorer.scored if isinstance(scorer, WholeScorer) else graph
     ).cpu()
     scored = labels >= 0 if mask is None else _checked_mask(mask, labels >= 0)
     # An outlier makes the model wildly sure of its neighbours too, so they are scored without it.
     kept = None if is_whole else usual_nodes(graph, graph, labels)
+    # Dormant nodes count here, as they do in the graphs that the profile is compared with.
+    tame = None if kept is None else kept | dormant_nodes(graph, graph)
+    answers = logits.argmax(1).cpu() if len(logits) == graph.num_nodes else None
+    summary = summary_of(graph, answers, tame)
+    is_common = summary.nonzeros * summary.rows >= FEWEST_NONZEROS - 0.5
     if kept is not None and scored[kept].any():
         graph, labels, scored = graph.shard(kept), labels[kept], scored[kept]
         logits = predict_logits(job._replace(graph=graph), device, memory_limit)[0]

@@ -32,10 +32,22 @@ from fastgda.scored import Scored
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Result(Scored):
-    """Rows are in the order of the graph's nodes, and tensors are on the device of the run.
+    """What `adapt` returns. Rows are in the order of the nodes, on the device of the run.
 
     `model(graph)` gives logits whose softmax, or for independent labels sigmoid, is
     `probabilities`. So does `model(x, edge_index, ...)`, with the tensors that your model takes.
+
+    Attributes:
+        probabilities: (n, C), as are the unadapted `probabilities_before`.
+        node_ids: A pyarrow array. They are row numbers if the graph had no ids.
+        edits: The columns `removed` from `edge_index`, the (2, m) edges `added`, and the change
+            of the features as `factor @ basis`.
+
+    Examples:
+        >>> result = fastgda.adapt(model, target)
+        >>> again = result.model(result.graph).softmax(1)
+        >>> torch.allclose(again, result.probabilities, atol=1e-4)
+        True
     """
 
     model: nn.Module
@@ -157,6 +169,14 @@ def load(
             estimator that was adapted.
         call: The function that `adapt` was given, if any.
         proposal: If a method of your own proposed a module of your own, an instance to fill.
+
+    Returns:
+        The whole result.
+
+    Examples:
+        >>> fastgda.adapt(model, target).save("run")
+        >>> fastgda.load("run").report.method
+        'auto'
     """
     saved = read_run(path)
     return Result(

@@ -26,7 +26,7 @@ def test_the_table_has_each_runs_scores(job):
         [fastgda.evaluate(run, target.y).after.auc for run in runs], dtype=torch.float64
     )
     assert [*table.loc["neighbours", ["auc", "auc_std"]]] == pytest.approx(
-        [scores.mean(), scores.std()]
+        [scores.mean().item(), scores.std().item()]
     )
     assert table.accuracy["neighbours"] > table.accuracy["unadapted"] + 0.05
 

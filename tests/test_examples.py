@@ -39,9 +39,9 @@ def test_nightly_job(example):
     example("sample_tables.py")
     lines = (EXAMPLES / "nightly_job.sh").read_text().splitlines()
     printed = [command(line) for line in lines if line.startswith("fastgda ")]
-    assert "600 of 3,000 nodes have a label. The positive class is 'fraud'" in printed[2]
+    assert "200 of 3,000 nodes have a label. The positive class is 'fraud'" in printed[2]
     scores = pd.read_csv("tonight/scores.csv").merge(
-        pd.read_csv("chargebacks.csv"), left_on="id", right_on="account_id"
+        pd.read_csv("reviews.csv"), left_on="id", right_on="account_id"
     )
     assert (scores.prediction == scores.verdict).mean() > 0.9
     assert "fraud" in Path("tonight/report.html").read_text(encoding="utf-8")
@@ -81,24 +81,6 @@ def test_elliptic(example):
     scores = pd.read_parquet("elliptic-scores.parquet")
     assert scores.id.tolist() == ids[steps > 34].tolist()
     assert np.corrcoef(scores.p_illicit, illicit[steps > 34])[0, 1] > 0.4
-
-
-@pytest.fixture
-def images(example):
-    """Noisy reds and blues in source/ and, darker, in target/, and a tiny backbone in net/."""
-    transformers, Image = map(pytest.importorskip, ["transformers", "PIL.Image"])
-    config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[16], depths=[1])
-    transformers.ResNetModel(config).save_pretrained("net")
-    Path("net/preprocessor_config.json").write_text(
-        '{"image_processor_type": "ConvNextImageProcessor", "size": {"shortest_edge": 16}}'
-    )
-    draws = np.random.default_rng(0)
-    for domain, light in {"source": 200, "target": 160}.items():
-        for name, colour in {"red": [1, 0, 0], "blue": [0, 0, 1]}.items():
-            Path(domain, name).mkdir(parents=True)
-            for number in range(12):
-                pixels = np.multiply(colour, light) + draws.integers(50, size=(16, 16, 3))
-                Image.fromarray(pixels.astype(np.uint8)).save(f"{domain}/{name}/{number}.png")
 
 
 def assert_labelled_by_folder(path):

@@ -49,6 +49,10 @@ class Assessment:
             it is the prediction.
         gain: In accuracy over the unadapted model, on labels that the result was not fitted to.
         basis: What the estimates rest on, and what they assume.
+
+    Examples:
+        >>> list(fastgda.assess(model, source).drift.columns)
+        ['drift', 'measure', 'source', 'now', 'alarm']
     """
 
     accuracy: Estimate | None

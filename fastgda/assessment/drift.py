@@ -32,12 +32,12 @@ class Summary(NamedTuple):
 
 
 @torch.no_grad()
-def summary_of(graph: Graph, answers: Tensor | None) -> Summary:
-    """`answers` are the model's, if it has one for each node."""
-    if graph.is_thin and graph.num_nodes <= _SAMPLED_ROWS:
+def summary_of(graph: Graph, answers: Tensor | None, among: Tensor | None = None) -> Summary:
+    """`answers` are the model's, if it has one for each node. `among` masks the features' rows."""
+    if graph.is_thin and graph.num_nodes <= _SAMPLED_ROWS and among is None:
         matrix = graph.matrix
     else:
-        x = nodes.sample(graph.x, _SAMPLED_ROWS).float()
+        x = nodes.sample(graph.x, _SAMPLED_ROWS, among).float()
         matrix = FeatureMatrix(
             x if x.is_sparse else x.nan_to_num(), graph.is_thin and x.shape[1] > 0
         )

@@ -38,6 +38,10 @@ def image_files(
         classes: The class names in label order, to number a folder's classes as another domain's
             are. By default, the subfolders in sorted order.
         root: What a list file's paths are relative to. By default, the folder that holds it.
+
+    Examples:
+        >>> fastgda.datasets.image_files("source").classes
+        ['blue', 'red']
     """
     path = Path(path).expanduser().absolute()
     if path.is_dir():

@@ -41,6 +41,10 @@ def shifted_pair(
         degree_skew: From 0 to below 1. The r-th busiest node of a class has a degree
             proportional to r ** -degree_skew, so 0 gives no hubs.
         seed: The same seed gives the same pair.
+
+    Examples:
+        >>> [graph.x.shape for graph in fastgda.datasets.shifted_pair(100, num_features=8)]
+        [torch.Size([100, 8]), torch.Size([100, 8])]
     """
     if not 2 <= num_classes <= num_nodes:
         raise ValueError(f"num_classes must be from 2 to num_nodes, got {num_classes}")

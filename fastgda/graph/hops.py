@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from fastgda.graph.adjacency import Adjacency
@@ -14,8 +13,8 @@ Weighting = Callable[[Adjacency], Tensor]
 class Hop:
     """One such place. Inputs come as functions, so that a hop that has its result can skip them."""
 
-    def __init__(self, edges: Adjacency) -> None:
-        self._edges = edges
+    def __init__(self, edges: Adjacency, is_repeated: bool = False) -> None:
+        self._edges, self._is_repeated = edges, is_repeated  # in many steps of training
 
     def run(self, step: Callable[..., Tensor], inputs: Callable[[], tuple[Tensor, ...]]) -> Tensor:
         """`step(edges, *inputs())`. The step gets whole node matrices, perhaps stored away."""
@@ -28,13 +27,12 @@ class Hop:
     def kept_mix(
         self, weighting: Weighting, kept: dict[Any, Any], make: Callable[[], Tensor]
     ) -> Tensor | None:
-        """A·X for an X that never changes, if A does not either. Training makes and `kept` it."""
-        edges = self._edges
-        if not isinstance(edges, Adjacency) or not edges.is_fixed(entries := weighting(edges)):
+        """A·X for an X that never changes, made once and `kept`, if A never changes either."""
+        if not self._is_repeated or not self._edges.is_fixed(entries := weighting(self._edges)):
             return None
-        if id(entries) not in kept and torch.is_grad_enabled():
-            kept[id(entries)] = entries, make()
-        return kept.get(id(entries), (None, None))[1]
+        if id(entries) not in kept:
+            kept[id(entries)] = entries, make()  # so that no other tensor gets that id
+        return kept[id(entries)][1]
 
 
 class Unfinished(BaseException):
@@ -49,6 +47,7 @@ class BatchHop(Hop):
 
     def __init__(self, place: int, finished: dict[Any, Tensor]) -> None:
         self._place, self._finished, self._uses = place, finished, 0
+        self._is_repeated = False
 
     def run(self, step: Callable[..., Tensor], inputs: Callable[[], tuple[Tensor, ...]]) -> Tensor:
         return self._result(step, inputs).clone()  # a model may write to it
@@ -59,9 +58,6 @@ class BatchHop(Hop):
 
         result = self._result(step, lambda: (x(),))
         return result.clone() if bias is None else result + bias
-
-    def kept_mix(self, *_: Any) -> None:
-        return None
 
     def _result(
         self, step: Callable[..., Tensor], inputs: Callable[[], tuple[Tensor, ...]]

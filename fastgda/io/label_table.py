@@ -43,6 +43,11 @@ def read_labels(
     columns, and rows of other ids, are ignored. `like` gives the default names of the two columns.
     With `listed_class` the table needs only ids, which all have that class. With `unlisted_class`,
     so have all nodes that it does not name.
+
+    Examples:
+        >>> table = pd.DataFrame({"id": ["b"], "label": ["fraud"]})
+        >>> fastgda.io.read_labels(table, ["a", "b"], ["ok", "fraud"])
+        tensor([-1,  1])
     """
     every, other = (_number(each, class_names) for each in (listed_class, unlisted_class))
     before = Reading.of(like) or Reading()
@@ -92,6 +97,11 @@ def read_scores(
 
     The table has ids, and a column `p_CLASS` for each class as `write_scores` writes them. Without
     such names, all its other columns are the scores. One alone is the second class's.
+
+    Examples:
+        >>> table = pd.DataFrame({"id": ["b", "a"], "risk": [0.75, 0.25]})
+        >>> fastgda.io.read_scores(table, ["a", "b"]).risk.tolist()
+        [0.25, 0.75]
     """
     import pandas as pd
 

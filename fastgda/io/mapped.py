@@ -79,6 +79,11 @@ def write_graph(path: str | Path, graph: Data, *, parts: int = 1, overwrite: boo
         parts: The number of ranks that will share it. Above 1, METIS reorders the nodes so that
             few edges join different shares, and `node_ids` says which is which.
         overwrite: Whether to replace an earlier folder of this kind.
+
+    Examples:
+        >>> fastgda.io.write_graph("graph", target)
+        >>> fastgda.io.read_graph("graph").x.shape
+        torch.Size([600, 64])
     """
     check_writable(path := Path(path).expanduser(), overwrite=overwrite)
     ours = {f"{name}.npy" for name in _FILES}

@@ -83,6 +83,15 @@ def read_graph(
 
     Raises:
         ValueError: In one line, with the file, the place and the cause.
+
+    Returns:
+        A `Data` with (n, d) `x` and (2, E) `edge_index`, or a `HeteroData`.
+
+    Examples:
+        >>> nodes = pd.DataFrame({"id": ["a", "b"], "age": [30, 41]})
+        >>> graph = fastgda.io.read_graph(nodes, pd.DataFrame({"from": ["a"], "to": ["b"]}))
+        >>> graph.feature_names, graph.edge_index.shape
+        (['age'], torch.Size([2, 2]))
     """
     options = Options(
         id_column, label_column, labelled, feature_names, ignore_columns, category_columns,

@@ -36,6 +36,11 @@ def write_scores(
     that a spreadsheet would run as a formula gets a leading apostrophe. Parquet keeps every byte.
     With `multilabel`, the prediction is the labels above 0.5, joined by bars. Unadapted
     probabilities `before` add `prediction_before` and `before_CLASS`; `crossed` adds its own.
+
+    Examples:
+        >>> fastgda.io.write_scores("scores.csv", ["a"], [[0.25, 0.75]], ["ok", "fraud"])
+        >>> pd.read_csv("scores.csv").values.tolist()
+        [['a', 'fraud', 0.25, 0.75]]
     """
     suffix, _ = scores_format(path)
     scores = torch.as_tensor(probabilities).detach().cpu().float()

@@ -41,6 +41,10 @@ class Problem:
         before: The unadapted model's `embedding` (n, h) and `logits` (n, C) on it.
         source: The source's `graph` and `labels`, for a method that `needs_source`.
         class_shares: (C,) if the user has given them.
+
+    Examples:
+        >>> def mean_probabilities(problem: fastgda.Problem):
+        ...     return problem.before.logits.softmax(1).mean(0)
     """
 
     scorer: Noting
@@ -75,6 +79,10 @@ class Outcome:
         model: The adapted model, or for the judge a proposal: a module that is called as
             `proposal(logits, graph)` and gives (n, C) logits.
         after: Its output on the graph, with any `edits`.
+
+    Examples:
+        >>> def propose(problem, logits, evidence):
+        ...     return fastgda.Outcome.retrained(problem)
     """
 
     model: nn.Module
@@ -113,6 +121,14 @@ class Method(ABC):
         needs_source: Whether it needs `problem.source`.
         takes_shares: Whether it can use `problem.class_shares`, as the judge does.
         cost: Its memory, for the plan.
+
+    Examples:
+        >>> class Nothing(fastgda.Method):
+        ...     name = "nothing"
+        ...     def adapt(self, problem, run):
+        ...         return fastgda.Outcome(problem.scorer.export(), problem.before)
+        >>> fastgda.adapt(model, target, Nothing()).report.predictions_changed
+        0
     """
 
     name: ClassVar[str]

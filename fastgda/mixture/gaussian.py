@@ -23,6 +23,10 @@ class GaussianMixture:
     `x` is a tensor or array (n, d), or (batch, n, d) for independent problems, which gives every
     result the same leading dimension. Samples are read `chunk_size` at a time and moved to
     `device`, so `x` may be a memory-mapped file. `random_state` is a seed or a `torch.Generator`.
+
+    Examples:
+        >>> fastgda.GaussianMixture(2, random_state=0).fit(torch.randn(200, 4)).means_.shape
+        torch.Size([2, 4])
     """
 
     n_components: int = 1

@@ -17,7 +17,12 @@ _IMAGES_PER_CACHE_FILE = 256  # an interrupted run loses at most this many
 
 
 class ImageBackbone(nn.Module):
-    """A vision model from the Hugging Face hub or a folder: pixels (n, 3, h, w) to features."""
+    """A vision model from the Hugging Face hub or a folder: pixels (n, 3, h, w) to features.
+
+    Examples:
+        >>> fastgda.ImageBackbone("microsoft/resnet-50").embed("source").class_names
+        ['blue', 'red']
+    """
 
     def __init__(self, name: str = "microsoft/resnet-50") -> None:
         super().__init__()

@@ -25,6 +25,7 @@ class Network(Scorer):
         masking: How a masked edge is hidden from the model, or None if it cannot be.
     """
 
+    trains = True
     masking: Literal["layers", "weights"] | None = None
 
     @batches.undivided()

@@ -26,6 +26,10 @@ class Profile:
             0 for a column with fewer than five.
         mean_degree: Edges into a node, as are the nine `degree_deciles`.
         feature_mean: Of each column, as are `feature_std` and the share of `feature_nonzeros`.
+
+    Examples:
+        >>> len(model.profile.class_shares), model.profile.nodes
+        (3, 600)
     """
 
     nodes: int

@@ -87,6 +87,8 @@ class Scorer(Noting):
         uses_edges: Whether the model's output depends on the edges at all.
     """
 
+    trains = False
+
     @batches.undivided()
     def __init__(
         self,
@@ -139,7 +141,7 @@ class Scorer(Noting):
         x = x.whole if isinstance(x, Features) else x
         if ranks.world_size() > 1:
             return self._call_divided(x, edges, lambda: Hop(edges))
-        bound = Edges(edges.edge_index, lambda: Hop(edges), lambda given: given, edges)
+        bound = Edges(edges.edge_index, lambda: Hop(edges, self.trains), lambda given: given, edges)
         return self._call(x, edges.edge_index, edges.edge_weight, edges.fields, bound)
 
     @torch.no_grad()

@@ -19,7 +19,9 @@ _PRINTED_CLASSES = 10
 
 @dataclass(frozen=True)
 class Report:
-    """A field added later needs a default, as older saved runs lack it."""
+    """What a run did, in plain values. `to_dict()` gives them for JSON."""
+
+    # A field that is added later needs a default, as older saved runs lack it.
 
     method: str
     settings: dict[str, Any]

@@ -50,6 +50,9 @@ def save_model(model: nn.Module, path: str | Path, *, overwrite: bool = False) -
     """Save a model, with its names and its profile, as a folder that appears whole or not at all.
 
     `overwrite` replaces a saved model, and nothing else.
+
+    Examples:
+        >>> fastgda.save_model(model, "model")
     """
     write_saved(path, "model", *encode_model(model), overwrite=overwrite)
 
@@ -68,6 +71,11 @@ def load_model(
         model: For a class of your own, an instance to fill; or the estimator that was adapted.
         call: The function that `adapt` was given, if any.
         proposal: If a method of your own proposed a module of your own, an instance to fill.
+
+    Examples:
+        >>> fastgda.save_model(model, "model")
+        >>> fastgda.load_model("model").config["hidden"]
+        16
     """
     file = Path(path).expanduser()
     if not file.is_file():

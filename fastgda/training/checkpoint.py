@@ -44,6 +44,10 @@ class Checkpoint:
         folder: A job that is done deletes the progress of any job in it, and no other file.
         every: Seconds between saves. The end of a stage, SIGTERM and Ctrl-C also save.
         keep: Whether to keep the files once the job is done, until `remove` is called.
+
+    Examples:
+        >>> progress = fastgda.Checkpoint("progress", every=30)
+        >>> result = fastgda.adapt(model, target, checkpoint=progress)
     """
 
     folder: str | Path

@@ -33,7 +33,18 @@ class Trainer(Protocol):
 
 @dataclass
 class Run:
-    """One call of `adapt` or `pretrain`, which may train in several named stages."""
+    """One call of `adapt` or `pretrain`, which may train in several named stages.
+
+    Examples:
+        >>> class Counting:
+        ...     def step(self, index): return {"square": index**2}
+        ...     def state(self): return {}
+        ...     def should_stop(self): return False
+        >>> run = fastgda.Run()
+        >>> run.train("counting", Counting(), 3)
+        >>> run.history[-1].figures
+        {'square': 4.0}
+    """
 
     seed: int = 0
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))

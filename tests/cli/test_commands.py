@@ -332,3 +332,22 @@ def test_jobs_killed_at_random_moments_resume_bit_for_bit(cli):
         timeout=600,
     )
     assert outcome.stderr.count("resumed after 20 random kills") == 2, outcome.stderr
+
+
+def test_a_full_gpu_is_too_little_memory(cli, monkeypatch):
+    def full(*_, **__):
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+    monkeypatch.setattr("fastgda.adaptation.fit_nodes", full)
+    assert "CUDA out of memory" in cli(ADAPT, 3)
+
+
+def test_a_run_is_evaluated_and_reported_without_importing_pyg(cli):
+    cli(ADAPT)
+    code = (
+        "import sys; from fastgda.cli import app\n"
+        "for line in 'evaluate run today/nodes.csv', 'report run --out a.html':\n"
+        "    assert not app(line.split(), standalone_mode=False)\n"
+        "assert not {'torch_geometric', 'numba', 'scipy'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)

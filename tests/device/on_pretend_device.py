@@ -9,8 +9,11 @@ from typer.testing import CliRunner
 
 import fastgda
 from fastgda.cli import app
+from fastgda.graph.checks import as_graph
 from fastgda.methods.judge import Judge
 from fastgda.methods.registry import METHODS
+from fastgda.models.scorer import Scorer
+from fastgda.training.plan import needs
 from tests.device.pretend import KINDS, pretending
 from tests.families import FAMILIES
 from tests.jobs import export, some_labels, trained_job
@@ -117,6 +120,14 @@ def test_every_kind_of_model(device, name, tmp_path):
         result = fastgda.adapt(model, graph, method, device=device, **family.options)
         assert_near(result.probabilities_before.cpu(), family.own(model, graph), 1e-3)
         use_fully(result, tmp_path / str(number), model=family.make())
+
+
+def test_the_plan_counts_the_sort_of_the_edges(device, job):
+    graph = as_graph(job[2])
+    there, here = (
+        needs(fastgda.Auto.cost, Scorer(job[0], graph, device=d), [graph]) for d in (device, None)
+    )
+    assert (there.narrow - here.narrow) / graph.num_edges + fastgda.Auto.cost.per_edge == 110
 
 
 def test_bare_scores(device, job, tmp_path):

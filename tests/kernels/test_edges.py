@@ -34,11 +34,13 @@ def test_projection_refuses_bad_arguments():
 
 
 @pytest.mark.parametrize(("edges", "groups", "heads"), [(0, 3, 1), (5, 9, 1), (700, 4, 3)])
-def test_group_sum_and_spread(device, edges, groups, heads):
+def test_group_sum_and_broadcast(device, edges, groups, heads):
     owner = torch.randint(groups, (edges,))
     ours, incidence = Groups.of(owner.to(device), groups), F.one_hot(owner, groups).double()
     assert_same_function(ours.sum, lambda x: incidence.T @ x, [torch.randn(edges, heads)], device)
-    assert_same_function(ours.spread, lambda x: incidence @ x, [torch.randn(groups, heads)], device)
+    assert_same_function(
+        ours.broadcast, lambda x: incidence @ x, [torch.randn(groups, heads)], device
+    )
 
 
 @pytest.mark.parametrize("hub", [0, 300])

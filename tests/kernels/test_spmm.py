@@ -64,6 +64,6 @@ def test_mismatched_shapes_are_refused():
         aggregate(pattern, torch.ones(12), torch.ones(5, 3), torch.ones(1))
     with pytest.raises(ValueError, match="out of range"):
         Pattern.of(torch.tensor([0]), torch.tensor([5]), (5, 5))
-    for short in pattern.rows.sum, pattern.rows.spread:
+    for short in pattern.rows.sum, pattern.rows.broadcast:
         with pytest.raises(ValueError, match="rows"):
             short(torch.ones(2, 1))

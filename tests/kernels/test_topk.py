@@ -1,3 +1,5 @@
+from contextlib import contextmanager
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -102,6 +104,22 @@ def test_many_centres_get_their_own_index(monkeypatch):
     monkeypatch.setattr(cells, "_MANY_CELLS", 100)
     x = clustered(25_000, 8)
     assert recall_of(topk(x, x, 3, exact=False, probes=2)[1], x, x) > 0.7
+
+
+def test_faiss_runs_with_the_banks_card_as_the_current_one(monkeypatch):
+    bank, current = torch.randn(9, 3), []
+
+    @contextmanager
+    def device_of(tensor):
+        current.append(tensor)
+        yield
+        current.pop()
+
+    monkeypatch.setattr(torch.cuda, "device_of", device_of)
+    monkeypatch.setattr(
+        package.faiss_index, "search_all", lambda *_: (current[0] * 1, torch.zeros(1))
+    )
+    assert torch.equal(topk(bank[:2], bank, 1, backend="faiss")[0], bank)
 
 
 def test_faiss_flat_search():

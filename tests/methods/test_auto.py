@@ -9,11 +9,13 @@ from torch_geometric.utils import to_dense_adj
 
 import fastgda
 from fastgda.datasets import shifted_pair
+from fastgda.graph.fields import Fields
 from fastgda.graph.matrix import FeatureMatrix
 from fastgda.graph.neighbours import Neighbours
 from fastgda.methods.auto.ridge import Ridge
 from fastgda.methods.shares import clusters, estimated_shares, share_bias
 from fastgda.methods.signals import standard
+from fastgda.models.predictor import Inputs
 from tests.examples import MODELS, messy_graph
 from tests.jobs import gain, pretrained, weight_of
 from tests.oracles.compare import assert_near
@@ -38,7 +40,9 @@ def test_the_correction_needs_only_scores_features_and_edges():
     model, _, target = pretrained()
     result = fastgda.adapt(model, target)
     own = result.model.calibration(result.probabilities_before.log())
-    proposed = result.model.proposal(own, target.x, target.edge_index, None).softmax(1)
+    proposed = result.model.proposal(
+        own, Inputs(target.x, target.edge_index, None, Fields())
+    ).softmax(1)
     assert_near(own.softmax(1).lerp(proposed, weight_of(result)), result.probabilities, 1e-4)
 
 

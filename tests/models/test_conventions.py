@@ -215,13 +215,13 @@ def test_weights_of_a_wrapped_model(prefix, tmp_path):
 
 
 def test_the_report_says_how_each_layer_ran():
-    layers = {"a": pyg.GCNConv(WIDTH, 8), "b": pyg.GCNConv(8, 8), "c": pyg.GATv2Conv(8, CLASSES)}
+    layers = {"a": pyg.GCNConv(WIDTH, 8), "b": pyg.GCNConv(8, 8), "c": pyg.TAGConv(8, CLASSES)}
     model = module(lambda self, x, ei: self.c(self.b(self.a(x, ei), ei.flip(0)), ei), **layers)
     fast, slow = (fastgda.adapt(model, graph := messy_graph(), fast=each) for each in (True, False))
     assert fast.report.layers == {
         "a (GCNConv)": "fast",
         "b (GCNConv)": "it is given one relation's edges, or edges that the model made",
-        "c (GATv2Conv)": "there is no fast form of its class",
+        "c (TAGConv)": "there is no fast form of its class",
     }
     assert "'a (GCNConv)', 'b (GCNConv)' ran as written: it is turned off" in str(slow)
     assert_near(slow.probabilities_before, model(graph.x, graph.edge_index).softmax(1))

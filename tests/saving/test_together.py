@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import fastgda
-from fastgda.saving.runs import read_run
+from fastgda.saving.scores import read_run
 from tests.jobs import adapt_briefly, trained_job
 
 

@@ -1,4 +1,4 @@
-"""Seeded jobs whose answers must not depend on how they are divided. They are in float64."""
+"""Seeded jobs whose answers must not depend on how they are divided. Most are in float64."""
 
 from dataclasses import replace
 from functools import partial
@@ -75,11 +75,22 @@ JOBS = {
     "graphcta, weighted": partial(messy, "improved", weighted=True),
     "graphcta, directed": partial(messy, "GraphConv", weighted=True, directed=True),
     "graphcta, attention": partial(messy, "GAT"),
-    "graphcta, other layers": partial(messy, "TransformerConv"),
+    "graphcta, other layers": partial(messy, "ResGatedGraphConv"),
     "gmmda": partial(trained, GMMDA(rounds=2, steps=1, latent=6)),
     "gmmda, odd nodes": partial(trained, GMMDA(rounds=1, steps=1), change=with_odd_nodes),
     "gmmda, vectors": partial(trained, GMMDA(rounds=2, steps=1), edges=False),
 }
+
+
+NARROWED = ["auto", "auto, sparse", "graphcta, judged", "graphcta, attention", "gmmda"]
+
+
+def narrowed(name):
+    """The job in float32, which runs on the kernels."""
+    (model, *rest), options = (job := JOBS[name]()).args, dict(job.keywords)
+    for graph in rest[0], options.get("source", rest[0]):
+        graph.x = graph.x.float()
+    return partial(job.func, model.float(), *rest, **options)
 
 
 def answer(result):

@@ -13,7 +13,7 @@ from fastgda.graph.features import Features
 from fastgda.models.network import Network
 from fastgda.scale import batches, nodes, scratch
 from tests.examples import MODELS, call, messy_graph, two
-from tests.scale.cases import JOBS, answer
+from tests.scale.cases import JOBS, NARROWED, answer, messy, narrowed
 
 CPU = torch.device("cpu")
 SMALL = batches.Batching(rows=37, columns=5, device=CPU, on_disk=True)
@@ -32,6 +32,19 @@ def test_a_job_in_batches_gives_the_same_answer(name):
     torch.testing.assert_close(answer(batched), answer(whole), atol=1e-6, rtol=1e-6)
     assert whole.report.plan == "whole-graph steps" and "mini-batches of" in str(batched)
     assert not torch.allclose(whole.probabilities, whole.probabilities_before, atol=1e-3)
+
+
+@pytest.mark.parametrize("name", NARROWED)
+def test_the_float32_kernels_give_the_same_answer_in_batches(name):
+    job = narrowed(name)
+    torch.testing.assert_close(
+        job(batch_size=160).probabilities, job().probabilities, atol=2e-3, rtol=0
+    )
+
+
+def test_a_layer_without_a_divided_fast_form_flips_no_edge_in_batches():
+    result = messy("GATv2")(batch_size=50)
+    assert not result.edits.changes_edges and "in mini-batches" in result.report.notes[-1]
 
 
 @pytest.mark.parametrize("name", sorted(MODELS.keys() - {*WHOLE_ONLY, "scripted"}))

@@ -50,6 +50,16 @@ def test_both_ranks_get_the_answer_of_one_process(two, name, size):
     assert plan == f"{'mini-batches of 100 nodes' if size else 'whole-graph steps'} on 2 ranks"
 
 
+@pytest.mark.parametrize("name", cases.NARROWED)
+def test_the_float32_kernels_give_the_same_answer_on_ranks(two, name):
+    expected = cases.narrowed(name)().probabilities
+    torch.testing.assert_close(two[1]["float32"][name], expected, atol=2e-3, rtol=0)
+
+
+def test_a_group_for_gpus_alone_works_and_a_shared_gpu_is_named(two):
+    assert two[0]["no host"] == 2 and "2 ranks share 1 GPUs" in two[0]["one card"]
+
+
 def test_three_ranks_with_uneven_shares(tmp_path):
     found = found_by(3, "some", tmp_path)[2]
     for name, size in (key for key in found if isinstance(key, tuple)):
@@ -109,8 +119,6 @@ def test_a_killed_rank_ends_the_job_and_it_resumes(tmp_path):
     assert victim.returncode == -signal.SIGKILL
     assert "ConnectionError: another rank was lost" in survivor.communicate(timeout=30)[1]
     assert len(list((tmp_path / "graphcta").glob("*rank-0*"))) == 2
-    with pytest.raises(ValueError, match="number of ranks"):
-        cases.JOBS["graphcta"]()(checkpoint=tmp_path / "graphcta")
 
     for found in found_by(2, "resume", tmp_path):
         assert found["graphcta"][2] == [2, 3]

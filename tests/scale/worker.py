@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 from pathlib import Path
+from unittest import mock
 
 import torch
 import torch.distributed as dist
@@ -42,7 +43,13 @@ def everything(names):
         for size in None, 100:
             result = job(batch_size=size)
             found[name, size] = cases.answer(result), result.report.plan
+    if TASK == "all":
+        found["float32"] = {name: cases.narrowed(name)().probabilities for name in cases.NARROWED}
+        without_host = dist.new_group(backend="cuda:gloo")  # as one of NCCL is
+        found["no host"] = cases.JOBS["auto"]()(distributed=without_host).report.ranks
     with ranks.joined(ranks.launched_group()):
+        with mock.patch("torch.cuda.get_device_properties", lambda _: mock.Mock(uuid="the same")):
+            found["one card"] = refusal(lambda: ranks.require_own_card(torch.device("cuda")))
         found["kernels"] = cases.kernels()[0]
         share = cases.share_of_a_ring()
         found["held"] = share.num_nodes, share.num_edges, share.adjacency.halo.size

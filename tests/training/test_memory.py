@@ -74,8 +74,10 @@ def test_the_whole_elliptic_graph_is_admitted_in_3_gib():
     x = torch.ones(1, 165).expand(203_769, 165)
     graph = as_graph(Data(x, torch.randint(len(x), (2, 234_355))))
     network = Network(Backbone("gcn", 165, 2), graph)
-    for name in METHODS:
-        plan.require_memory(name, network, graph, 2.0)
+    for name, method in METHODS.items():
+        assert (
+            plan.plan(plan.Job(name, True, False, method.cost), network, [graph], 2.0, None) is None
+        )
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,9 @@ class Auto(Method):
         rounds: Of self-training.
         restart: PageRank's restart, from near 0 (far-reaching smoothing) to 1 (none). None is 0.05.
             How much weight the smoothed scores get is decided from the graph.
+
+    Examples:
+        >>> result = fastgda.adapt(model, target, fastgda.Auto(restart=0.2))
     """
 
     name = "auto"

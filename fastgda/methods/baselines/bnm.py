@@ -13,7 +13,11 @@ from fastgda.models.scorer import Output
 
 @dataclass(frozen=True)
 class BNM(Tuning):
-    """The batch is the whole graph. The paper's source loss is left out, as there is no source."""
+    """The batch is the whole graph. The paper's source loss is left out, as there is no source.
+
+    Examples:
+        >>> result = fastgda.adapt(model, target, fastgda.BNM(rounds=2))
+    """
 
     name = "bnm"
 

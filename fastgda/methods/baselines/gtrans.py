@@ -20,6 +20,9 @@ class GTrans(Method):
     """A node's embedding should survive dropping edges, and differ when features are shuffled.
 
     The rates and the budget mean what they do in `GraphCTA`.
+
+    Examples:
+        >>> result = fastgda.adapt(model, target, fastgda.GTrans(rounds=2))
     """
 
     name = "gtrans"

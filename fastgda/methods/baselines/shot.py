@@ -16,7 +16,11 @@ from fastgda_kernels.dense import class_sums, unit_rows
 
 @dataclass(frozen=True)
 class SHOT(Tuning):
-    """The model's last layer stays fixed. `label_weight` is the paper's β."""
+    """The model's last layer stays fixed. `label_weight` is the paper's β.
+
+    Examples:
+        >>> result = fastgda.adapt(model, target, fastgda.SHOT(rounds=2))
+    """
 
     name = "shot"
     keeps_head = True

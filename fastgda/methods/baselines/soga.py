@@ -19,7 +19,11 @@ from fastgda_kernels.spmm import aggregate
 
 @dataclass(frozen=True)
 class SOGA(Tuning):
-    """Neighbours (λ₁), and nodes with the same structural role (λ₂), should predict alike."""
+    """Neighbours (λ₁), and nodes with the same structural role (λ₂), should predict alike.
+
+    Examples:
+        >>> result = fastgda.adapt(model, target, fastgda.SOGA(rounds=2))
+    """
 
     name = "soga"
     cost = Cost(2.5, 70, 0)

@@ -40,6 +40,9 @@ class GMMDA(Settings):
         batch_size: Images of each domain in one of those steps.
         guard: * Whether the judge decides how much of the result to take. Fine-tuning reads
             pixels, of which no column can be hidden, so it is always taken whole.
+
+    Examples:
+        >>> result = fastgda.adapt(model, target, fastgda.GMMDA(rounds=1), source=source)
     """
 
     name = "gmmda"

@@ -46,6 +46,9 @@ class GraphCTA(Settings):
         full_features: Whether ΔX is a full matrix even where two thin factors can stand for it.
         cuda_graphs: Whether to record a round once and replay it, on a GPU.
         guard: Whether the judge decides how much of the result to take. The paper takes all.
+
+    Examples:
+        >>> result = fastgda.adapt(model, target, fastgda.GraphCTA(rounds=1, edge_steps=0))
     """
 
     name = "graphcta"

@@ -49,6 +49,15 @@ class Judge:
         limit: The most weight that it may get, if that is less than usual.
         unchecked: Its weight where hidden columns cannot check it, or take no side.
         calibration: Of the model's logits; by default the profile's, if there is one.
+
+    Examples:
+        >>> class Same(fastgda.Method):
+        ...     name, is_judged = "same", True
+        ...     def adapt(self, problem, run):
+        ...         propose = lambda problem, *_: fastgda.Outcome.retrained(problem)
+        ...         return fastgda.Judge(self.name, limit=0.2).decide(problem, run, propose)
+        >>> fastgda.adapt(model, target, Same()).report.decisions[0].scores["weight"]
+        0.2
     """
 
     name: str

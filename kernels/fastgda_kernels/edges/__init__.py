@@ -19,7 +19,12 @@ def index_type(*sizes: int) -> torch.dtype:
 
 
 class Groups(NamedTuple):
-    """A fixed partition of E edges, such as by target node. Sums over it have a fixed order."""
+    """A fixed partition of E edges, such as by target node. Sums over it have a fixed order.
+
+    Examples:
+        >>> fastgda.ops.Groups.of(torch.tensor([1, 0, 1]), 2).sum(torch.ones(3, 1)).tolist()
+        [[1.0], [2.0]]
+    """
 
     owner: Tensor  # (E,) the group of each edge
     pointer: Tensor  # (G + 1,) group g is members[pointer[g] : pointer[g + 1]]
@@ -75,6 +80,11 @@ def perturb(flips: Tensor, pairs: Groups, existing: int) -> Tensor:
 
     `pairs` groups the edges that flip as one, and `flips` has a probability for each group. The
     first `existing` groups are in the graph, and the rest are candidates.
+
+    Examples:
+        >>> pairs = fastgda.ops.Groups.of(torch.tensor([0, 0, 1]), 2)
+        >>> fastgda.ops.perturb(torch.tensor([0.25, 0.5]), pairs, existing=1)
+        tensor([0.7500, 0.7500, 0.5000])
     """
     _check("flips", flips, len(pairs.pointer) - 1, 1)
     return _perturb(_widen(flips), *pairs, existing).to(flips.dtype)
@@ -85,6 +95,10 @@ def project_budget(x: Tensor, budget: float) -> Tensor:
 
     It is clamp(x − γ, 0, 1) for the least γ ≥ 0 that meets the budget. It has the shape and type
     of `x`, and no gradient.
+
+    Examples:
+        >>> fastgda.ops.project_budget(torch.tensor([1.0, 0.5]), 1)
+        tensor([0.7500, 0.2500])
     """
     if not x.is_floating_point():
         raise ValueError(f"x must be floating-point, not {x.dtype}")

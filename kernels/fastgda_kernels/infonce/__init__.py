@@ -37,6 +37,11 @@ def infonce(
             and is no negative of it.
         negatives: How many negatives to draw with `generator`, or their distinct row numbers.
             Their sum is rescaled to estimate the full one, and the cost is linear in n.
+
+    Examples:
+        >>> z, labels = torch.randn(50, 8), torch.randint(3, (50,))
+        >>> fastgda.ops.infonce(z, torch.randn(3, 8), labels).shape
+        torch.Size([])
     """
     _check(z, prototypes, labels, tau, bank)
     products = z.dtype

@@ -12,7 +12,11 @@ from fastgda_kernels.edges import Groups
 
 
 class Pattern(NamedTuple):
-    """Where a sparse matrix has entries, indexed both ways. Entries may repeat."""
+    """Where a sparse matrix has entries, indexed both ways. Entries may repeat.
+
+    Examples:
+        >>> pattern = fastgda.ops.Pattern.of(torch.tensor([0]), torch.tensor([1]), shape=(1, 2))
+    """
 
     rows: Groups
     columns: Groups
@@ -48,6 +52,11 @@ def aggregate(pattern: Pattern, weights: Tensor, x: Tensor, bias: Tensor | None 
 
     `weights` is (E,), in the order the entries were given, or (E, H) to weight H equal slices of
     x's columns separately. No (E, width) array is formed in either direction.
+
+    Examples:
+        >>> pattern = fastgda.ops.Pattern.of(torch.tensor([0, 0]), torch.tensor([0, 1]), (1, 2))
+        >>> fastgda.ops.aggregate(pattern, torch.tensor([2.0, 3.0]), torch.eye(2))
+        tensor([[2., 3.]])
     """
     weights = weights[:, None] if weights.dim() == 1 else weights
     entries, columns = len(pattern.rows.owner), len(pattern.columns.pointer) - 1

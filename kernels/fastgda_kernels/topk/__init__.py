@@ -42,6 +42,10 @@ def topk(
         backend: "native", "faiss", or "auto": FAISS for a large bank on a GPU if its GPU build is
             installed, and otherwise the native kernels, which are the faster on a CPU.
         seed: Fixes the clustering and the sample.
+
+    Examples:
+        >>> fastgda.ops.topk(torch.tensor([[1.0, 2.0]]), torch.eye(2), 1)
+        (tensor([[2.]]), tensor([[1]]))
     """
     check_matrices(queries=queries, bank=bank)
     if not 1 <= k <= len(bank):
