@@ -15,6 +15,7 @@ from torch_geometric.data import Batch, Data, HeteroData
 from fastgda.graph.checks import AnyGraph, as_data, check_values, scored_store, unread_graph
 from fastgda.graph.graph import Graph
 from fastgda.io.names import listed
+from fastgda.io.reading import Reading
 from fastgda.io.schema import Schema
 from fastgda.models.adapted import base_of
 from fastgda.models.convention import Stated, Unscored, run_on
@@ -118,6 +119,8 @@ def with_scores(scores: Tensor, data: Data | HeteroData, node_type: str | None) 
     if has_count and store.num_nodes != len(scores):
         raise ValueError(f"there are {len(scores):,} rows of scores for {store.num_nodes:,} nodes")
     store.x, store.feature_names = scores, None
+    if reading := Reading.of(store):  # how its features were encoded no longer matters
+        store.reading = replace(reading, columns=())
     return data
 
 

@@ -153,3 +153,8 @@ def test_a_paths_means_are_those_of_its_dense_matrix():
     assert_near(relations.mean(scores, path), walk @ scores)
     others = (walk - walk.diagonal().diag()) @ scores * degree / (degree + 1)
     assert_near(relations.mean_of_others(scores, path), others)
+
+
+def test_scores_need_no_encoding_of_the_tables_features():
+    table = pd.DataFrame({"id": range(40), "country": ["DE", "FR"] * 20})
+    assert len(fastgda.adapt(torch.rand(40), fastgda.io.read_graph(table)).probabilities) == 40

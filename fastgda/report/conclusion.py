@@ -60,13 +60,13 @@ def conclusion_of(
     gains = [lead.gain for lead in leads]
     if gains and gains[0].high < 0:
         return Conclusion("bad", "Adaptation made the scores worse", evidence)
-    if report.cautions:
+    is_better, is_worse = any(gain.low > 0 for gain in gains), any(gain.high < 0 for gain in gains)
+    if report.input_cautions or (report.cautions and not is_better):
         return Conclusion("warn", "Check these scores before you use them", evidence)
     if report.is_unchanged:
         return Conclusion("plain", "The scores were left as they were", evidence)
     if not gains:
         return Conclusion("plain", "The scores were adjusted, and no labels confirm it", evidence)
-    is_better, is_worse = any(gain.low > 0 for gain in gains), any(gain.high < 0 for gain in gains)
     if is_better and is_worse:
         return Conclusion("warn", "The ranking improved, but more answers are wrong", evidence)
     if is_better:
