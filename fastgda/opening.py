@@ -120,7 +120,7 @@ def with_scores(scores: Tensor, data: Data | HeteroData, node_type: str | None) 
         raise ValueError(f"there are {len(scores):,} rows of scores for {store.num_nodes:,} nodes")
     store.x, store.feature_names = scores, None
     if reading := Reading.of(store):  # how its features were encoded no longer matters
-        store.reading = replace(reading, columns=())
+        store.reading = replace(reading, columns=(), edge_features=())
     return data
 
 

@@ -65,7 +65,7 @@ def read_labels(
         )
         name, known, y = str(labels), graph.node_ids, graph.y
     else:
-        with Table(labels, "label", encoding) as table:
+        with Table(labels, "label" if every is None else "list", encoding) as table:
             name, (known, y) = table.name, _read_label_table(table, options, every)
     ids = node_ids if isinstance(node_ids, pa.ChunkedArray) else pa.chunked_array([node_ids])
     rows = torch.from_numpy(positions(known, ids)[0])

@@ -35,7 +35,7 @@ class Table(ExitStack):
         self.has_header = True
         self._ends: list[int] = []  # of each part's rows
         with ExitStack() as files:
-            self._open(source, files, encoding, comments=role == "edge")
+            self._open(source, files, encoding, role)
             self.push(files.pop_all())
         first = self._parts[0]
         self.text = first if isinstance(first, TextFile) else None
@@ -126,7 +126,7 @@ class Table(ExitStack):
             f"{listed(first.columns, 4)}, and {part.name} with {listed(part.columns, 4)}"
         )
 
-    def _open(self, source: Any, files: ExitStack, encoding: str | None, comments: bool) -> None:
+    def _open(self, source: Any, files: ExitStack, encoding: str | None, role: str) -> None:
         self._parts: list[Frame | ParquetFile | TextFile]
         self._partitions: list[dict[str, str | None]] = [{}]
         if is_frame(source):
@@ -145,7 +145,7 @@ class Table(ExitStack):
         self._parts = [
             ParquetFile(file, database)
             if is_parquet(file)
-            else TextFile(file, database, files, encoding, comments)
+            else TextFile(file, database, files, encoding, role)
             for file in found
         ]
 

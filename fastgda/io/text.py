@@ -45,15 +45,18 @@ class TextFile:
     is_text = True
 
     def __init__(
-        self, path: Path, database: Any, files: ExitStack, encoding: str | None, comments: bool
+        self, path: Path, database: Any, files: ExitStack, encoding: str | None, role: str
     ) -> None:
+        """A table of edges may start with comments, and a "list" may have one column."""
         self.name, self._database = str(path), database
         self._path = _as_plain_utf8(path, encoding, files)
         lines = self._top_lines()
-        self.comment_lines = len([*itertools.takewhile(_COMMENT.match, lines)]) if comments else 0
+        self.comment_lines = len([*itertools.takewhile(_COMMENT.match, lines)]) * (role == "edge")
         self.separator = _separator(lines[self.comment_lines :])
+        is_one_column = role == "list" and self.separator == " "
+        self.separator = "," if is_one_column else self.separator
         rows = self._rows(lines)
-        self.title_rows = self._title_rows(rows)
+        self.title_rows = 0 if is_one_column and rows else self._title_rows(rows)
         self._skip, self.columns = rows[self.title_rows]
         self.top = [row.cells for row in rows[self.title_rows :]]
 

@@ -25,7 +25,6 @@ class Network(Scorer):
         masking: How a masked edge is hidden from the model, or None if it cannot be.
     """
 
-    trains = True
     masking: Literal["layers", "weights"] | None = None
 
     @batches.undivided()

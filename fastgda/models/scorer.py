@@ -87,7 +87,7 @@ class Scorer(Noting):
         uses_edges: Whether the model's output depends on the edges at all.
     """
 
-    trains = False
+    repeats = False  # whether even passes without a gradient come again and again
 
     @batches.undivided()
     def __init__(
@@ -141,7 +141,8 @@ class Scorer(Noting):
         x = x.whole if isinstance(x, Features) else x
         if ranks.world_size() > 1:
             return self._call_divided(x, edges, lambda: Hop(edges))
-        bound = Edges(edges.edge_index, lambda: Hop(edges, self.trains), lambda given: given, edges)
+        hop = Hop(edges, self.repeats or torch.is_grad_enabled())
+        bound = Edges(edges.edge_index, lambda: hop, lambda given: given, edges)
         return self._call(x, edges.edge_index, edges.edge_weight, edges.fields, bound)
 
     @torch.no_grad()

@@ -51,7 +51,9 @@ def conclusion_of(
     crossings: Crossings | None,
 ) -> Conclusion:
     leads = leads_of(evaluation)
-    evidence = [*report.cautions, *_of_labels(report, evaluation, leads), f"{report.headline}."]
+    labelled = _of_labels(report, evaluation, leads)
+    evidence = [*dict.fromkeys([*report.input_cautions, *labelled, *report.cautions])]
+    evidence.append(f"{report.headline}.")
     if crossings is not None and assessment is not None:
         evidence.append(f"For {assessment.positive_class!r}, {crossings}.")
     if assessment is not None:

@@ -27,6 +27,7 @@ class Supervised:
             optimiser,
             patience,
         )
+        network.repeats = True
         self.training_labels, self.held_out_labels = labels
         self.best = snapshot(network.state())
         self.best_loss, self.waited = torch.tensor(torch.inf), torch.tensor(0)

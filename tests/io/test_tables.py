@@ -235,3 +235,14 @@ def test_read_labels_by_id(save):
         read_labels(path, ["a"], ["ok"])
     with pytest.raises(ValueError, match="no node has a label"):
         read_labels(path, [1, 2], ["ok", "fraud"])
+
+
+@pytest.mark.parametrize("text", ["id\nb c\n\nb c\n", "id;amount\r\nb c;1,5\r\n"])
+def test_a_list_of_ids_has_the_class_that_is_named(tmp_path, text):
+    (path := tmp_path / "list.csv").write_text(text, newline="")
+    given = path, ["a", "b c"], ["ok", "fraud"]
+    assert read_labels(*given, listed_class="fraud").tolist() == [-1, 1]
+    assert read_labels(*given, listed_class="fraud", unlisted_class="ok").tolist() == [0, 1]
+    path.write_text("a\nb c\n")
+    with pytest.raises(ValueError, match="id_column"):
+        read_labels(*given, listed_class="fraud")

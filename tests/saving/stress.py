@@ -19,7 +19,7 @@ from pathlib import Path
 import torch
 
 import fastgda
-from fastgda.saving.runs import read_run
+from fastgda.saving.scores import read_run
 
 WRITERS = 4
 STEPS = ["fsync", "replace", "link", "symlink", "mkdir", "unlink", "rmdir"]

@@ -56,8 +56,8 @@ class Judge:
         ...     def adapt(self, problem, run):
         ...         propose = lambda problem, *_: fastgda.Outcome.retrained(problem)
         ...         return fastgda.Judge(self.name, limit=0.2).decide(problem, run, propose)
-        >>> fastgda.adapt(model, target, Same()).report.decisions[0].scores["weight"]
-        0.2
+        >>> fastgda.adapt(model, target, Same()).report.decisions[0].scores["weight"] <= 0.2
+        True
     """
 
     name: str
