@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PEERS := build/peers
+RELEASED := bd382a7
 SIZES ?= full
 QUICK = $(patsubst %,tests/test_%.py,adapt assessment compare evaluation labels layout names) tests/models tests/report
 TIMINGS = -q --sizes $(SIZES) --benchmark-quiet
@@ -52,6 +53,8 @@ bench: .venv/.dev $(PEERS)/.ready
 	$(BIN)/python -m benchmarks.footprint start elliptic
 	$(BIN)/python -m benchmarks.interfaces
 	$(BIN)/python -m benchmarks.calls
+	mkdir -p build/released && git archive $(RELEASED) fastgda kernels | tar -x -C build/released
+	$(BIN)/python -m benchmarks.against build/released
 
 accuracy: .venv/.dev
 	$(BIN)/python -m benchmarks.field

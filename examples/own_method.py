@@ -37,4 +37,4 @@ class Neighbours(fastgda.Method):
 if __name__ == "__main__":
     source, target = fastgda.datasets.shifted_pair(2000)
     model = fastgda.pretrain(source, "mlp")
-    print(fastgda.compare(model, target, target.y, [Neighbours(), "auto"], seeds=2))
+    print(fastgda.compare(model, target, target.y, [Neighbours(), "auto"], seeds=2).T)

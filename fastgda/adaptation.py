@@ -30,7 +30,7 @@ from fastgda.models.whole import WholeScorer
 from fastgda.opening import opened
 from fastgda.placement import among_ranks, divided, note_alone
 from fastgda.prediction import probabilities_of
-from fastgda.recording import record
+from fastgda.recording import record, vanished_classes
 from fastgda.result import Result
 from fastgda.scale import batches, ranks
 from fastgda.training.checkpoint import Checkpoint
@@ -46,7 +46,7 @@ def adapt(
     *,
     profile: Profile | None = None,
     labels: Any = None,
-    random_labels: bool | None = None,
+    random_labels: bool | Tensor | None = None,
     threshold: float | None = None,
     positive_class: str | int | None = None,
     source: AnyGraph | None = None,
@@ -80,7 +80,7 @@ def adapt(
         profile: From `fastgda.profile`; by default the model's own, if it carries one.
         labels: (n,) class numbers of some nodes of this graph, negative where unknown.
         random_labels: Whether they are a random sample. By default they count as one unless they
-            show otherwise, or came from `result.to_label`.
+            show otherwise, or came from `result.to_label`. If only some are, an (n,) mask of those.
         threshold: The probability of `positive_class` at which you act, for the report.
         positive_class: Its name or number. By default the rarest.
         source: The labelled training graph, for a method that needs it.
@@ -195,6 +195,11 @@ def adapt(
             started,
         )
         positive = positive_class_of(positive_class, names, profile, before)
+        if given is None and shares is None:
+            report = replace(
+                report,
+                input_cautions=(*report.input_cautions, *vanished_classes(after, profile, names)),
+            )
         is_sure = positive_class is not None or profile is not None
         return Result(
             model=outcome.model,

@@ -1,8 +1,10 @@
 """`fastgda.assess`: how good a model's scores are on a graph, as they are."""
 
+from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from fastgda import arguments
 from fastgda.assessment import Assessment, assessed
@@ -12,7 +14,7 @@ from fastgda.assessment.thresholds import check_threshold
 from fastgda.graph.checks import AnyGraph
 from fastgda.graph.relations import Relations
 from fastgda.io.schema import Schema
-from fastgda.labels.drawing import examined
+from fastgda.labels.drawing import chances_of, examined
 from fastgda.models.adapted import base_of
 from fastgda.models.convention import Stated
 from fastgda.models.predictor import Call, OutputKind
@@ -27,7 +29,7 @@ def assess(
     *,
     profile: Profile | None = None,
     labels: Any = None,
-    random_labels: bool | None = None,
+    random_labels: bool | Tensor | None = None,
     threshold: float | None = None,
     positive_class: str | int | None = None,
     call: Call | None = None,
@@ -68,9 +70,8 @@ def assess(
         own = probabilities_of(predict_logits(job._replace(model=base), *how)[0], False)
     names, given = schema.class_names or [*map(str, range(classes))], None
     if labels is not None:
-        given = examined(
-            labels, own, Relations.of(scored, len(own), own.device), profile, random_labels
-        )
+        chances = partial(chances_of, own, Relations.of(scored, len(own), own.device).plain())
+        given = examined(labels, own, chances, profile, random_labels)
     return assessed(
         scores,
         own,

@@ -32,6 +32,7 @@ def compare(
     Returns:
         A data frame with a row for the unadapted model and one for each method. Each score of
         `evaluate`, and `seconds`, has a column of means and a column NAME_std of deviations.
+        `attrs["basis"]` says what the labels can stand for.
 
     Examples:
         >>> table = fastgda.compare(model, target, target.y, ["auto", "shot"], seeds=2)
@@ -51,10 +52,11 @@ def compare(
         for seed in seeds:
             own = source if method.needs_source else None
             result = adapt(model, graph, method, seed=seed, source=own, **options)
-            before, after = evaluate(result, labels)
+            before, after = found = evaluate(result, labels)
             rows.append({"method": "unadapted", **before._asdict(), "seconds": 0.0})
             rows.append({"method": title, **after._asdict(), "seconds": result.report.seconds})
     table = pd.DataFrame(rows).groupby("method", sort=False).agg(["mean", "std"])
+    table.attrs["basis"] = found.basis
     return table.set_axis([name + "_std" * (kind == "std") for name, kind in table.columns], axis=1)
 
 

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from fastgda.assessment.estimates import Estimate, gain_of, gain_on
-from fastgda.labels.given import Labels, is_list_of_one_class, known_labels, look_random
+from fastgda.labels.drawing import examined
+from fastgda.labels.given import Labels, is_list_of_one_class
 from fastgda.metrics import ClassScores, Scores, by_class, precision_influences, score
 from fastgda.scored import Scored
 
@@ -131,17 +132,13 @@ def evaluate(result: Scored, labels: Tensor | Sequence[int]) -> Evaluation:
 
 
 def labelled(result: Scored, given: Any) -> Labels:
-    """With the weights of their draw, if they are the run's own."""
-    labels = known_labels(given, *result.probabilities.shape)
-    rows = (labels >= 0).nonzero()[:, 0]
-    if not len(rows):
+    """With the weights of their draw. Any that were picked beside a sample are left out."""
+    own = result.probabilities_before.cpu()
+    if (labels := examined(given, own, result.chances, result.profile, None)) is None:
         raise ValueError("labels must not all be negative (unlabelled)")
-    if (own := result.labels) is not None and torch.equal(own.rows.cpu(), rows):
-        return Labels(rows, labels[rows], own.weights.cpu().double(), own.origin)
-    is_random = look_random(rows, result.probabilities_before.cpu())
-    return Labels(
-        rows, labels[rows], torch.ones(len(rows)).double(), "random" if is_random else "other"
-    )
+    if (fitted := result.labels) is not None and torch.equal(fitted.rows.cpu(), labels.rows):
+        labels = labels._replace(weights=fitted.weights.cpu(), origin=fitted.origin)
+    return labels._replace(weights=labels.weights.double()).sample()
 
 
 def _positive_class(result: Scored, labels: Labels, is_list: bool) -> int:
@@ -168,7 +165,7 @@ def _basis(labels: Labels, own: Tensor, positive: str | None, only: str) -> str:
         + " "
         + {
             "random": "The scores hold for all nodes only if those are a random sample.",
-            "to_label": "They are weighted by how to_label drew them.",
+            "to_label": "These came from to_label, and are weighted as it drew them.",
             "other": "They are no random sample, so the scores do not hold for the other nodes.",
         }[labels.origin]
     )

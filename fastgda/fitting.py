@@ -1,6 +1,7 @@
 """Running a method on a job: on its usual nodes, or on the scores of a model that is only run."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -12,7 +13,7 @@ from fastgda.graph.matrix import is_mostly_zeros
 from fastgda.graph.odd_nodes import dormant_nodes
 from fastgda.graph.relations import Relations
 from fastgda.io.schema import Schema
-from fastgda.labels.drawing import examined
+from fastgda.labels.drawing import chances_of, examined
 from fastgda.labels.given import Labels
 from fastgda.labels.informing import inform
 from fastgda.methods.base import Method, Outcome, Problem, Source, scored
@@ -105,7 +106,7 @@ def fit_labels(
     before: Tensor,
     after: Tensor,
     labels: Any,
-    are_random: bool | None,
+    are_random: Any,
 ) -> tuple[Outcome, Tensor, Labels | None]:
     """What the labels make of the label-free `outcome`. Every rank does it for the whole graph."""
     with ranks.joined(None), batches.undivided():
@@ -114,7 +115,8 @@ def fit_labels(
             (before.to(device), after.to(device)),
             Relations.of(graph, len(after), device),
         )
-        given = examined(labels, pair[0], relations, request.profile, are_random)
+        chances = partial(chances_of, pair[0], relations.plain())
+        given = examined(labels, pair[0], chances, request.profile, are_random)
         if given is None:
             return outcome, after, None
         if not isinstance(model, Wrapper):
@@ -161,7 +163,11 @@ def _checked(request: Request, logits: Tensor, features: int) -> tuple[Schema, T
 
 def _outcome(method: Method, problem: Problem, run: Run, schema: Schema) -> Outcome:
     if not problem.scorer.convention.is_multilabel:
-        return method.adapt(problem, run)
+        if (outcome := method.adapt(problem, run)).is_proposal:
+            raise ValueError(
+                f"{method.name} returned a proposal; return what Judge.decide makes of it"
+            )
+        return outcome
     numbers = [f"label {number}" for number in range(problem.before.logits.shape[1])]
     return adapt_each_label(method, problem, run, schema.class_names or numbers)
 

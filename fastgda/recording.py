@@ -14,8 +14,9 @@ from fastgda.io.plain import plain
 from fastgda.io.reading import Tally
 from fastgda.io.schema import Schema
 from fastgda.methods.base import Method, Outcome
+from fastgda.models.profile import Profile
 from fastgda.models.scorer import Noting
-from fastgda.record.report import Report
+from fastgda.record.report import LARGE_FACTOR, NOTABLE_NODES, Report
 from fastgda.scale import batches, ranks
 from fastgda.training.loop import Run
 from fastgda.training.memory import peak_memory
@@ -86,3 +87,16 @@ def record(
         inputs=tally.files,
         unit="nodes" if len(after) == graph.num_nodes else "graphs",
     )
+
+
+def vanished_classes(scores: Tensor, profile: Profile | None, names: list[str]) -> list[str]:
+    """A shift can hide a class from the model, and without labels that looks like its absence."""
+    expected = (
+        zip(names, scores.mean(0).tolist(), profile.class_shares, strict=True) if profile else ()
+    )
+    return [
+        f"The model finds {now:.1%} of the nodes to be {name!r}, against {before:.1%} in training. "
+        "If it has not become so rare, give some labels or the class shares."
+        for name, now, before in expected
+        if before > LARGE_FACTOR * now and before * len(scores) >= NOTABLE_NODES
+    ]

@@ -17,7 +17,8 @@ from fastgda.graph.checks import AnyGraph, scored_store
 from fastgda.graph.edits import GraphEdits
 from fastgda.graph.graph import Graph
 from fastgda.graph.matrix import is_mostly_zeros
-from fastgda.labels.drawing import to_label
+from fastgda.graph.relations import Relations
+from fastgda.labels.drawing import chances_of
 from fastgda.models.informed import GIVEN_LABELS
 from fastgda.models.predictor import Call, OutputKind, Wrapper
 from fastgda.models.profile import Profile
@@ -62,6 +63,10 @@ class Result(Scored):
     def drifts(self) -> list[Drift]:
         return self._drifts
 
+    def chances(self) -> Tensor:
+        own = self.probabilities_before
+        return chances_of(own, Relations.of(self.original, len(own), own.device).plain())
+
     def flipped_edges(self) -> tuple[Tensor | None, Tensor | None]:
         edges, removed = self.original.edge_index, self.edits.removed
         return None if removed is None else edges[:, removed.to(edges.device)], self.edits.added
@@ -85,14 +90,6 @@ class Result(Scored):
         store.feature_names = self.feature_names
         store.node_ids = self.node_ids if self.report.unit == "nodes" else None
         return data
-
-    def to_label(self, count: int) -> Tensor:
-        """The rows of the unlabelled nodes that are most worth labelling.
-
-        Label all of them, or a random part. `adapt` and `assess` recognise the draw on this model
-        and graph, and weigh its labels so that their estimates stay unbiased.
-        """
-        return to_label(self.probabilities_before, self.original, count, self.labels)
 
     @cached_property
     def hops(self) -> int | None:

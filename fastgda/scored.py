@@ -12,6 +12,7 @@ from fastgda.assessment import Assessment, assessed
 from fastgda.assessment.assessment import Drift, positive_class_of
 from fastgda.assessment.thresholds import Crossings, check_threshold, crossings
 from fastgda.io.scores import write_scores
+from fastgda.labels.drawing import to_label
 from fastgda.labels.given import Labels
 from fastgda.models.profile import Profile
 from fastgda.record import Report, Sample
@@ -32,6 +33,10 @@ class Scored(ABC):
 
     @abstractmethod
     def drifts(self) -> list[Drift]: ...
+
+    @abstractmethod
+    def chances(self) -> Tensor:
+        """(n,) each node's relative chance of being drawn by `to_label`."""
 
     @abstractmethod
     def flipped_edges(self) -> tuple[Tensor | None, Tensor | None]:
@@ -75,6 +80,14 @@ class Scored(ABC):
             positive=self.positive_class,
             threshold=self.report.threshold,
         )
+
+    def to_label(self, count: int) -> Tensor:
+        """The rows of the unlabelled nodes that are most worth labelling.
+
+        Label all of them, or a random part. `adapt`, `assess` and `evaluate` recognise the draw on
+        this model and graph, and weigh its labels so that their estimates stay unbiased.
+        """
+        return to_label(self.chances(), count, self.labels).to(self.probabilities.device)
 
     def crossings(self, threshold: float | None = None) -> Crossings:
         """How many nodes reach the threshold before and after, and which of them cross it."""

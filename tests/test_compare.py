@@ -36,7 +36,7 @@ def test_a_method_of_ones_own_keeps_the_contracts(job, tmp_path):
     result = fastgda.adapt(model, target, Neighbours())
     assert result.hops == 1 and result.report.settings == {"strength": 2.0}
     result.save(tmp_path / "run")
-    with pytest.raises(ValueError, match="your own AddNeighbours: pass proposal="):
+    with pytest.raises(ValueError, match="your own AddNeighbours: in Python, pass proposal="):
         fastgda.load(tmp_path / "run")
     loaded = fastgda.load(tmp_path / "run", proposal=AddNeighbours(2.0))
     assert_near(fastgda.predict(loaded.model, target), result.probabilities)
@@ -60,3 +60,12 @@ def test_the_judge_refuses_a_harmful_method_that_trains(job):
     result = fastgda.adapt(job[0], job[2], Scrambling())
     assert not result.report.decisions[0].chosen
     assert (result.predictions == result.probabilities_before.argmax(1)).float().mean() > 0.9
+
+
+def test_a_proposal_must_go_through_the_judge(job):
+    class Unjudged(Neighbours):
+        def adapt(self, problem, run):
+            return fastgda.Outcome.proposing(AddNeighbours(1), problem, problem.before.logits)
+
+    with pytest.raises(ValueError, match="returned a proposal"):
+        fastgda.adapt(job[0], job[2], Unjudged())

@@ -155,6 +155,7 @@ def test_to_label_prefers_doubt_and_its_weights_undo_that(job):
         ({"labels": [0, 1]}, "2,000 whole numbers"),
         ({"labels": torch.full([2000], 0.5)}, "whole numbers"),
         ({"labels": torch.full([2000], 9)}, "one is 9"),
+        ({"labels": "reviews.csv"}, "read_labels"),
         ({"threshold": 90}, "from 0 to 1"),
         ({"positive_class": "mule"}, "positive_class must be one of"),
     ],
@@ -163,3 +164,29 @@ def test_bad_options(job, options, cause):
     for call in fastgda.adapt, fastgda.assess:
         with pytest.raises(ValueError, match=cause):
             call(job[0], job[2], **options)
+
+
+@pytest.mark.parametrize("origin", ["to_label", "random"])
+def test_chargebacks_beside_a_sample_leave_its_estimates(origin):
+    model, _, target = pretrained(num_nodes=2000, num_classes=2, class_shares=((0.9, 0.1),) * 2)
+    plain, y = fastgda.adapt(model, target), target.y
+    rows = (
+        plain.to_label(100) if origin == "to_label" else (some_labels(y, 100) >= 0).nonzero()[:, 0]
+    )
+    sample = torch.full_like(y, -1).index_put((rows,), y[rows])
+    merged = sample.maximum(some_labels(y.where(y == 1, -1), 100, seed=1))
+    mask = None if origin == "to_label" else sample >= 0
+    result = fastgda.adapt(model, target, labels=merged, random_labels=mask)
+    assert result.labels.origin == origin and len(result.labels.sample().rows) == pytest.approx(
+        100, abs=1
+    )
+    assert result.assessment.class_shares["1"].high < 0.16
+    assert accuracy(result, y, merged) > accuracy(plain, y, merged) - 0.01
+    assert ("to_label" in fastgda.evaluate(plain, sample).basis) == (origin == "to_label")
+
+
+def test_a_class_that_has_vanished_is_a_caution_until_there_are_labels():
+    model, _, target = pretrained(num_nodes=2000, num_classes=2, class_shares=((0.9, 0.1),) * 2)
+    rest = target.subgraph(target.y == 0)
+    assert "in training" in fastgda.adapt(model, rest).report.input_cautions[0]
+    assert not fastgda.adapt(model, rest, labels=some_labels(rest.y, 20)).report.input_cautions

@@ -89,7 +89,7 @@ class Assessment:
         min_precision: float | None = None,
         min_recall: float | None = None,
     ) -> list[str]:
-        """A sentence for each limit that is passed, or that cannot be checked."""
+        """A sentence for each limit that is broken, or that cannot be checked."""
         found = []
         if max_drift is not None and not self.moved:
             found.append("Drift cannot be checked, as the model has no profile.")
@@ -98,7 +98,8 @@ class Assessment:
         limits = {"accuracy": min_accuracy, "precision": min_precision, "recall": min_recall}
         for name, limit in limits.items():
             if limit is not None and (estimate := getattr(self, name)) is None:
-                found.append(f"There is no estimate of {name} to check.")
+                cause = "no node is flagged, or none is expected" if self.accuracy else self.basis
+                found.append(f"There is no estimate of {name} to check: {cause.rstrip('.')}.")
             elif limit is not None and estimate.value < limit:
                 found.append(f"Estimated {name}, {estimate}, is below the limit of {limit:.1%}.")
         return found
@@ -171,6 +172,11 @@ def assessed(
         profile is not None and profile.accuracy is not None and profile.confidence is not None
     )
     is_sample = labels is not None and labels.origin != "other"
+    picked = 0 if labels is None else len(labels.rows) - is_sample * len(labels.sample().rows)
+    has_own_labels, labels = (
+        labels is not None and labels.held_out is not None,
+        labels and labels.sample(),
+    )
     if labels is not None and is_sample and (len(labels.rows) >= FEWEST_LABELS or not has_profile):
         labelled, is_fitted = scores[labels.rows], labels.held_out is not None
         beliefs = [sample, labelled] if is_fitted else _recalibrated(sample, labelled, labels)
@@ -200,10 +206,10 @@ def assessed(
         basis = (
             f"Accuracy cannot be estimated: the model has {lacks}, and there are no random labels."
         )
-    if labels is not None and not is_sample:
-        basis += (
-            f" The {len(labels.rows):,} labels were not drawn at random, so they give no estimate."
-        )
+    if picked:
+        basis += f" {picked:,} labels were not drawn at random, so they give no estimate."
+    if has_own_labels and found.accuracy:
+        basis += " The estimates are for the nodes that have no label."
 
     shares = dict(zip(class_names, found.shares, strict=True)) if found.shares else None
     precision = found.precision and found.precision.among(

@@ -17,7 +17,7 @@ from fastgda.cli.settings import methods
 app = typer.Typer(
     help="Fast domain adaptation for graph neural networks.",
     epilog="Exit codes: 0 done, 1 a bug, 2 bad input, 3 too little memory, 4 a failed read or "
-    "write, 5 one of your limits was passed, 130 and 143 stopped by Ctrl-C or SIGTERM.",
+    "write, 5 one of your limits was broken, 130 and 143 stopped by Ctrl-C or SIGTERM.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -43,5 +43,5 @@ def main() -> None:
     # Searching torch's objects for cycles, as they load and at exit, is a quarter of a short job.
     if sys.argv[1:2] in (["evaluate"], ["report"]):
         gc.disable()
-    atexit.register(gc.freeze)
+        atexit.register(gc.freeze)
     app(prog_name="fastgda")

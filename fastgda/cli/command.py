@@ -23,7 +23,7 @@ EXIT_CODES: list[tuple[tuple[type[BaseException], ...], int]] = [
 ]
 
 
-LIMIT_PASSED = 5
+LIMIT_BROKEN = 5
 
 
 class Answer(NamedTuple):
@@ -87,7 +87,7 @@ def command(function: Callable[..., Answer]) -> Callable[..., None]:
             _fail("stopped by SIGTERM", 143, as_json)
         print(_as_json(answer.values) if as_json else answer.text)
         if answer.breaches:
-            _fail(" ".join(answer.breaches), LIMIT_PASSED, as_json=False)
+            _fail(" ".join(answer.breaches), LIMIT_BROKEN, as_json=False)
 
     keywords = [p.replace(kind=Parameter.KEYWORD_ONLY) for p in parameters]
     run.__signature__ = Signature(keywords)  # type: ignore[attr-defined]

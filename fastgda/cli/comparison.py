@@ -40,4 +40,6 @@ def compare(
     shown = table.iloc[:, ::2].map("{:.4f}".format)
     if seeds > 1:
         shown += table.iloc[:, 1::2].map(" ± {:.4f}".format).to_numpy()
-    return Answer(shown.rename_axis(None).to_string(), table.to_dict("index"))
+    return Answer(
+        f"{table.attrs['basis']}\n{shown.rename_axis(None).to_string()}", table.to_dict("index")
+    )

@@ -165,6 +165,8 @@ def adapt(
         raise ValueError(
             f"{method} {'needs' if settings.needs_source else 'takes no'} --source-nodes"
         )
+    if listing.unlisted_class is not None:
+        raise ValueError("--unlisted-class would label every node, and leave none to be scored")
     shares = [float(share) for share in split(class_shares) or []] or None
 
     check = partial(check_run_destination, out, files["scores"], files["report"])
@@ -189,7 +191,11 @@ def adapt(
         if not writes:
             raise Exit
         breaches = limits.breaches(result.assessment) if limits else []
-        others = [str(each) for each in (evidence.labels, source_nodes, source_edges) if each]
+        others = [
+            str(each)
+            for each in (evidence.labels, evidence.picked, source_nodes, source_edges)
+            if each
+        ]
         record = replace(
             result.report,
             inputs=(str(model), *(result.report.inputs or [str(nodes)]), *others),

@@ -15,7 +15,8 @@ LABELS = "A table of ids and labels, a whole graph with labels, or images filed 
 @dataclass
 class Listing:
     listed_class: Annotated[
-        str | None, Option(help="The class of every row of the labels, which then need only ids.")
+        str | None,
+        Option(help="The class of every row of --picked, or else of the labels. Ids then suffice."),
     ] = None
     unlisted_class: Annotated[
         str | None, Option(help="The class of every node that the labels do not name.")
@@ -47,6 +48,9 @@ class Listing:
 @dataclass
 class Evidence:
     labels: Annotated[Path | None, Option(help=LABELS)] = None
+    picked: Annotated[
+        Path | None, Option(help="More labels that are no random sample, such as chargebacks.")
+    ] = None
     random_labels: Annotated[
         bool | None,
         Option(
@@ -66,10 +70,11 @@ class Evidence:
         from fastgda.graph.checks import scored_store
         from fastgda.io.schema import Schema, node_ids_of
 
-        if self.labels is None:
+        options = {name: value for name, value in asdict(self).items() if name != "picked"}
+        if self.labels is None and self.picked is None:
             if listing != Listing() or self.random_labels is not None:
                 raise ValueError("there are options for labels, but none are given; set labels")
-            return asdict(self)
+            return options
         store = scored_store(loaded.graph, loaded.options["node_type"])
         named = [name.removeprefix("p_") for name in getattr(loaded.model, "columns", ())]
         names = Schema.of(loaded.model).class_names or (named if len(named) > 1 else None)
@@ -77,7 +82,14 @@ class Evidence:
             raise ValueError("labels need the names of the model's classes; set class_names")
         like = store if named else loaded.model
         ids = node_ids_of(store, store.num_nodes)
-        return asdict(self) | {"labels": listing.read(self.labels, ids, names, like, reading)}
+        if self.picked is None:
+            return options | {"labels": listing.read(self.labels, ids, names, like, reading)}
+        picked = listing.read(self.picked, ids, names, like, reading)
+        if self.labels is None:
+            return options | {"labels": picked, "random_labels": False}
+        sample = Listing().read(self.labels, ids, names, like, reading)
+        is_random = self.random_labels is not False and sample >= 0
+        return options | {"labels": sample.where(sample >= 0, picked), "random_labels": is_random}
 
 
 _Least = Annotated[float | None, Option(min=0, max=1, help="Exit with 5 below this estimate.")]

@@ -89,15 +89,11 @@ def to_label(
 ) -> Answer:
     """List the nodes that are most worth labelling, with an empty column for their labels."""
     from fastgda.io.scores import write_ids
-    from fastgda.labels.drawing import to_label
-    from fastgda.saving.runs import decode_graph
     from fastgda.saving.scores import SavedScores
 
     check_apart([out], given)
     result = SavedScores.read(run)
-    graph = decode_graph(result.saved)["original"]
-    rows = to_label(result.probabilities_before, graph, count, result.labels)
-    ids = result.node_ids.take(rows.numpy())
+    ids = result.node_ids.take(result.to_label(count).numpy())
     write_ids(out, ids, overwrite=overwrite)
     return Answer(
         f"Fill in these {count:,} labels, and pass the file as --labels.\nnodes: {out}",

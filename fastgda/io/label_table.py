@@ -69,7 +69,7 @@ def read_labels(
             name, (known, y) = table.name, _read_label_table(table, options, every)
     ids = node_ids if isinstance(node_ids, pa.ChunkedArray) else pa.chunked_array([node_ids])
     rows = torch.from_numpy(positions(known, ids)[0])
-    unused = known.filter(np.bincount(rows + 1, minlength=len(known) + 1)[1:] == 0)
+    unused = known.filter(pa.array(np.bincount(rows + 1, minlength=len(known) + 1)[1:] == 0))
     if respelt := first_respelt(unused, ids):
         raise ValueError(f"{name}: {respelt[1]}")
     if (y < 0).all():
@@ -81,7 +81,8 @@ def read_labels(
             f"and the graph's like {ids[0].as_py()!r}"
         )
     if len(unused):
-        _log.warning(f"{name}: {len(unused):,} of its {len(known):,} ids are not in the graph.")
+        strangers = f"{len(unused):,} of its {len(known):,} ids are not in the graph"
+        _log.warning(f"{name}: {strangers}, such as {unused[0].as_py()!r}.")
     return y if other is None else y.masked_fill(rows < 0, other)
 
 

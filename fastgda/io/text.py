@@ -56,7 +56,7 @@ class TextFile:
         is_one_column = role == "list" and self.separator == " "
         self.separator = "," if is_one_column else self.separator
         rows = self._rows(lines)
-        self.title_rows = 0 if is_one_column and rows else self._title_rows(rows)
+        self.title_rows = 0 if is_one_column and rows else self._title_rows(rows, role == "label")
         self._skip, self.columns = rows[self.title_rows]
         self.top = [row.cells for row in rows[self.title_rows :]]
 
@@ -113,11 +113,12 @@ class TextFile:
             ) from None
         return rows
 
-    def _title_rows(self, rows: list[_Row]) -> int:
+    def _title_rows(self, rows: list[_Row], is_of_labels: bool) -> int:
         """How many come before the first that is as wide and as full as most."""
         widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
         if not widths:
-            raise ValueError(f"{self.name}: found no table of two or more columns")
+            remedy = "; if it lists the nodes of one class, set listed_class" * is_of_labels
+            raise ValueError(f"{self.name}: found no table of two or more columns{remedy}")
         width = widths.most_common(1)[0][0]
         # The first cell does not count, as pandas leaves it empty above its index.
         filled = [sum(map(bool, row.cells[1:])) for row in rows]

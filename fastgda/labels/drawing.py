@@ -6,61 +6,81 @@ each one's chance of being drawn is known.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from fastgda.graph.graph import Graph
-from fastgda.graph.relations import Relations
 from fastgda.labels.given import Labels, is_list_of_one_class, known_labels, look_random
 from fastgda.models.profile import Profile
 
 _FLOOR = 0.15  # of the mean chance, which every node has, so that no weight is very large
-_ANSWERED = 0.5  # of the drawn nodes, at least, for a set of labels to count as that draw
+_ANSWERED, _USUALLY_ANSWERED = 0.5, 0.75  # of the drawn nodes
+_BY_CHANCE = 1e-6  # below which labels are not taken to follow the order by accident
 
 
-def to_label(own: Tensor, graph: Graph, count: int, known: Labels | None) -> Tensor:
+def chances_of(own: Tensor, link: Any) -> Tensor:
+    """(n,) on the host. They grow with how often an answer would differ from a neighbour's."""
+    around = (link.total(own, False) + own) / (link.degree(own, False) + 1)
+    doubt = 1 - (own * around).sum(1).clamp(0, 1)
+    return (_FLOOR + (1 - _FLOOR) * doubt / doubt.mean().clamp(min=1e-9)).cpu()
+
+
+def to_label(chances: Tensor, count: int, known: Labels | None) -> Tensor:
     """The first `count` rows in the order that are not `known`."""
-    keys = _keys(own, Relations.of(graph, len(own), own.device))[0]
+    keys, free = _keys(chances), len(chances) - (0 if known is None else len(known.rows))
     if known is not None:
         keys[known.rows.cpu()] = math.inf
-    free = len(own) - (0 if known is None else len(known.rows))
     if not isinstance(count, int) or not 0 <= count <= free:
         raise ValueError(f"count must be a whole number up to the {free:,} unlabelled nodes")
-    return keys.topk(count, largest=False).indices.to(own.device)
+    return keys.topk(count, largest=False).indices
 
 
 def examined(
-    given: Any, own: Tensor, relations: Relations, profile: Profile | None, are_random: bool | None
+    given: Any, own: Tensor, chances: Callable[[], Tensor], profile: Profile | None, are_random: Any
 ) -> Labels | None:
-    """`own` are the model's probabilities. `are_random` is the user's word, if any."""
+    """`own` are the model's probabilities, and `are_random` is as `adapt` takes it."""
     labels = known_labels(given, *own.shape).to(own.device)
     rows = (labels >= 0).nonzero()[:, 0]
     if not len(rows):
         return None
     found = Labels(rows, labels[rows], own.new_ones(len(rows)), "random")
-    if are_random is None and (weights := _weights_if_drawn(rows, own, relations)) is not None:
+    if isinstance(are_random, bool):
+        return found if are_random else found._replace(origin="other")
+    claimed = found.weights > 0
+    if are_random is not None:
+        claimed = known_labels(are_random, len(own)).to(own.device)[rows] > 0
+    sample = found._replace(weights=claimed.to(own)).sample()
+    if len(sample.rows) and (drawn := _weights_if_drawn(sample.rows.cpu(), chances())) is not None:
+        weights = torch.zeros_like(found.weights).index_put_((claimed,), drawn.to(own))
         return found._replace(weights=weights, origin="to_label")
-    if are_random is None:
-        are_random = not is_list_of_one_class(found, own, profile) and look_random(rows, own)
-    return found if are_random else found._replace(origin="other")
+    is_sample = len(sample.rows) and not is_list_of_one_class(sample, own, profile)
+    if is_sample and look_random(sample.rows, own):
+        return found._replace(weights=claimed.to(own))
+    return found._replace(origin="other")
 
 
-def _keys(own: Tensor, relations: Relations) -> tuple[Tensor, Tensor]:
-    """On the host. A chance grows with how often the answer would differ from a neighbour's."""
-    link = relations.plain()
-    around = (link.total(own, False) + own) / (link.degree(own, False) + 1)
-    doubt = 1 - (own * around).sum(1).clamp(0, 1)
-    chances = _FLOOR + (1 - _FLOOR) * doubt / doubt.mean().clamp(min=1e-9)
-    lots = torch.rand(len(own), dtype=torch.float64, generator=torch.Generator().manual_seed(7919))
-    return lots / chances.cpu(), chances.cpu()
+def _keys(chances: Tensor) -> Tensor:
+    draws = torch.Generator().manual_seed(7919)
+    return torch.rand(len(chances), dtype=torch.float64, generator=draws) / chances
 
 
-def _weights_if_drawn(rows: Tensor, own: Tensor, relations: Relations) -> Tensor | None:
-    (keys, chances), rows = _keys(own, relations), rows.cpu()
-    drawn = int((keys <= (last := keys[rows].max())).sum())
-    if _ANSWERED * drawn > len(rows) or (drawn / len(own)) ** len(rows) > 1e-6:
+def _weights_if_drawn(rows: Tensor, chances: Tensor) -> Tensor | None:
+    """Of the rows that open the order, and 0 for any others."""
+    keys, share = _keys(chances), len(rows) / len(chances)
+    if share >= _ANSWERED:
         return None
-    weights = 1 / (chances[rows] * last).clamp(max=1).to(own)
-    return weights / weights.mean()
+    own = keys[rows].sort().values
+    counts = torch.arange(1, len(rows) + 1)
+    places = torch.searchsorted(own, keys).bincount(minlength=len(rows))[: len(rows)].cumsum(0)
+    last, drawn = own[-1], int(places[-1])
+    if _ANSWERED * drawn > len(rows) or (drawn / len(keys)) ** len(rows) > _BY_CHANCE:
+        # The likeliest point at which a draw ends and labels of another origin begin.
+        hit, miss = _USUALLY_ANSWERED / share, (1 - _USUALLY_ANSWERED) / (1 - share)
+        evidence = counts * math.log(hit) + (places - counts) * math.log(miss)
+        if evidence.max() < -math.log(_BY_CHANCE):
+            return None
+        last = own[evidence.argmax()]
+    weights = (keys[rows] <= last) / (chances[rows] * last).clamp(max=1)
+    return weights / weights[weights > 0].mean()

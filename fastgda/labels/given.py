@@ -1,5 +1,6 @@
 """The labels that a user gives, and whether they look like a random sample."""
 
+import os
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -19,7 +20,9 @@ _COMPARED = 1 << 14
 class Labels(NamedTuple):
     rows: Tensor  # (m,)
     classes: Tensor  # (m,)
-    weights: Tensor  # (m,) with a mean of 1: how many nodes each stands for
+    weights: (
+        Tensor  # (m,) how many nodes each stands for; 0 for one that was picked beside a sample
+    )
     origin: Origin
     held_out: Tensor | None = None  # (m, C) what a result gives each without its own label
 
@@ -27,11 +30,20 @@ class Labels(NamedTuple):
         parts: list[Any] = [each.to(device) if isinstance(each, Tensor) else each for each in self]
         return Labels(*parts)
 
+    def sample(self) -> "Labels":
+        """Those that have a weight."""
+        parts: list[Any] = [e[self.weights > 0] if isinstance(e, Tensor) else e for e in self]
+        return Labels(*parts)
+
     def of_all(self, count: int) -> Tensor:
         return self.classes.new_full([count], -1).index_put_((self.rows,), self.classes)
 
 
 def known_labels(given: Any, count: int, classes: int | None = None) -> Tensor:
+    if isinstance(given, str | os.PathLike):
+        raise ValueError(
+            "labels must be class numbers; fastgda.io.read_labels reads a file of them"
+        )
     labels = torch.as_tensor(given.to_numpy(copy=True) if hasattr(given, "iloc") else given).cpu()
     labels = labels.nan_to_num(-1) if labels.is_floating_point() else labels
     if labels.shape not in [(count,), (count, 1)] or (labels != labels.long()).any():

@@ -66,13 +66,17 @@ def inform(
     model.degree_moments.copy_(torch.stack([logs.mean(), logs.std(correction=0).clamp(min=1e-3)]))
     opinions = model.standard(opinions)
 
-    can_fit = len(rows) >= FEWEST_LABELS and (labels.origin != "other" or len(classes.unique()) > 1)
+    # Labels that were picked beside a sample inform other nodes, but set no weight or bias.
+    fit, sample_classes = labels.weights > 0, labels.sample().classes
+    can_fit = len(sample_classes) >= FEWEST_LABELS and (
+        labels.origin != "other" or len(classes.unique()) > 1
+    )
     precisions = torch.tensor([_SHARPNESS_PRECISION] + [_OPINION_PRECISION] * (len(opinions) - 1))
     at_rows = torch.stack([each[rows] for each in opinions])
     if can_fit:
-        first = fit_stack(logits[rows], at_rows[:1], classes, precisions[:1])
+        first = fit_stack(logits[rows[fit]], at_rows[:1, fit], sample_classes, precisions[:1])
         model.first.copy_(torch.cat(first))
-        model.sharpness[0].fill_(fit_sharpness(logits[rows], classes))
+        model.sharpness[0].fill_(fit_sharpness(logits[rows[fit]], sample_classes))
     expected = model.first_probabilities(logits[rows], at_rows[0])
     sample = model.first_probabilities(sampled(logits), sampled(opinions[0]))
     model.variance.copy_((sample * (1 - sample)).mean().clamp(min=1e-3))
@@ -92,8 +96,9 @@ def inform(
     stack, held_out = Stack(torch.zeros(len(every)), torch.zeros(free.shape[1])), start
     if can_fit:
         precisions = torch.cat([precisions, torch.full([2], _LABEL_PRECISION)])
-        stack = fit_stack(start, every, classes, precisions)
-        held_out = held_out_logits(start, every, classes, precisions, stack)
+        given_to_stack = start[fit], every[:, fit], sample_classes, precisions
+        held_out = (stack := fit_stack(*given_to_stack)).logits(start, every)
+        held_out[fit] = held_out_logits(*given_to_stack, stack)
     model.weights.copy_(stack.weights)
     model.weights[-2:].add_(_LABEL_WEIGHT).clamp_(min=0)
     model.bias.copy_(stack.bias)
@@ -101,9 +106,9 @@ def inform(
 
     held_out = mixture(model.sharpness[0] * logits[rows], held_out, model.weight)
     if can_fit:  # half the way, as these labels have been used already
-        model.sharpness[1].fill_(fit_sharpness(floored(held_out), classes) ** 0.5)
+        model.sharpness[1].fill_(fit_sharpness(floored(held_out[fit]), sample_classes) ** 0.5)
     held_out = (model.sharpness[1] * held_out).softmax(1)
-    decision = _judged(labels, free[rows], held_out)
+    decision = _judged(labels, free[rows[fit]], held_out[fit], can_fit)
     if not decision.chosen:
         return Informing(base, free, labels._replace(held_out=free[rows]), decision)
     parts = _projected(model, graph, torch.cat([model.own, model.around], 1)).chunk(2, 1)
@@ -156,21 +161,19 @@ def _finite(x: Tensor) -> Tensor:
     return x if x.is_sparse else x.where(x.isfinite(), x.nanmean(0).nan_to_num())
 
 
-def _judged(labels: Labels, free: Tensor, held_out: Tensor) -> Decision:
+def _judged(labels: Labels, free: Tensor, held_out: Tensor, is_fitted: bool) -> Decision:
     """By the log-likelihood of each label under a correction that did not see it."""
-    truth, count = labels.classes[:, None], len(labels.rows)
+    truth, count = labels.sample().classes[:, None], len(labels.rows)
     gains = (
         held_out.gather(1, truth).clamp(min=1e-6) / free.gather(1, truth).clamp(min=1e-6)
     ).log()
-    error = float(gains.std(correction=0)) / count**0.5
-    is_used = count < FEWEST_LABELS or float(gains.mean()) >= -_ERRORS * error
+    error = float(gains.std(correction=0)) / len(truth) ** 0.5
+    is_used = len(truth) < FEWEST_LABELS or float(gains.mean()) >= -_ERRORS * error
     if not is_used:
         reason = "Labels that were held out were predicted better without the others."
-    elif count < FEWEST_LABELS or (labels.origin == "other" and len(labels.classes.unique()) == 1):
-        why = "are too few" if count < FEWEST_LABELS else "are all of one class"
-        reason = (
-            f"The {count:,} labels {why} to refit the scores, so they only inform their neighbours."
-        )
+    elif not is_fitted:
+        why = "too few" if len(truth) < FEWEST_LABELS else "all of one class"
+        reason = f"The {count:,} labels are {why}, so they only inform their neighbours."
     else:
         reason = (
             f"The {count:,} labels recalibrated the scores, and informed nearby and similar nodes."

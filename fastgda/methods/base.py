@@ -90,6 +90,7 @@ class Outcome:
     edits: GraphEdits = field(default_factory=GraphEdits)
     decisions: tuple[Decision, ...] = ()
     measures: dict[str, float] = field(default_factory=dict)  # the method's own figures
+    is_proposal: bool = False  # if so, its model means nothing without the judge
 
     @classmethod
     @torch.no_grad()
@@ -97,16 +98,16 @@ class Outcome:
         """The outcome of a module that corrects the model's `logits`."""
         graph = problem.graph
         inputs = Inputs(graph.x, graph.edge_index, graph.edge_weight, graph.fields)
-        return cls(proposal, Output(problem.before.embedding, proposal.eval()(logits, inputs)))
+        after = Output(problem.before.embedding, proposal.eval()(logits, inputs))
+        return cls(proposal, after, is_proposal=True)
 
     @classmethod
     @torch.no_grad()
     def retrained(cls, problem: Problem) -> "Outcome":
         """The outcome of `problem.network` as it now is, as a proposal."""
         after = problem.network(problem.graph)
-        return cls(
-            Retrained(problem.network.export(), after.logits.shape[1]).to(after.logits), after
-        )
+        proposal = Retrained(problem.network.export(), after.logits.shape[1]).to(after.logits)
+        return cls(proposal, after, is_proposal=True)
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from fastgda.models.paths import FAST
 from fastgda.training.round import Round
 
 _MANY_CHANGED = 1 / 3
-_LARGE_FACTOR = 4  # by which a class grew or shrank
-_NOTABLE_NODES = 20  # in smaller classes such a factor is chance
+LARGE_FACTOR = 4  # by which a class grew or shrank
+NOTABLE_NODES = 20  # in smaller classes such a factor is chance
 _NOTABLE_MOVE = 0.005
 _PRINTED_CLASSES = 10
 
@@ -46,7 +46,7 @@ class Report:
     ranks: int = 1
     edges_dropped: int = 0  # rows of the edge table that named an unknown node
     nodes_added: int = 0  # that only the edge table names
-    input_cautions: tuple[str, ...] = ()  # about the tables, and limits that were passed
+    input_cautions: tuple[str, ...] = ()  # about the inputs, and limits that were broken
     layers: dict[str, str] = field(default_factory=dict)  # "fast", or why it ran its own code
     is_multilabel: bool = False  # if so, shares are of the nodes that have each label
     unit: str = "nodes"  # or "graphs", which `nodes` then counts
@@ -98,9 +98,9 @@ class Report:
             found.append("More than a third of the predictions changed.")
         for name, before, after in self.classes:
             small, large = sorted((before, after))
-            if after == 1 and self.nodes >= _NOTABLE_NODES:
+            if after == 1 and self.nodes >= NOTABLE_NODES:
                 found.append(f"Every node is predicted as {name!r}.")
-            elif large > _LARGE_FACTOR * small and large * self.nodes >= _NOTABLE_NODES:
+            elif large > LARGE_FACTOR * small and large * self.nodes >= NOTABLE_NODES:
                 found.append(f"Class {name!r} went from {before:.1%} to {after:.1%} of the nodes.")
         return found
 

@@ -43,7 +43,8 @@ def changed_nodes(result: Scored) -> list[Node]:
 
 
 def crossing_nodes(result: Scored, rows: Tensor) -> list[tuple[int | str, float, float]]:
-    """The first ids, with the positive class's probability before and after."""
+    """The first ids without a label, with the positive class's probability before and after."""
+    rows = rows if result.labels is None else rows[~torch.isin(rows, result.labels.rows)]
     rows, pair = rows[: _ROWS // 2], (result.probabilities_before, result.probabilities)
     before, after = (p[rows, result.positive_class].tolist() for p in pair)
     return [*zip(result.node_ids.take(rows.cpu().numpy()).to_pylist(), before, after, strict=True)]

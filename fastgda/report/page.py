@@ -59,7 +59,7 @@ def page(result: Scored, labels: Tensor | Sequence[int] | None = None) -> str:
             for name, rows in (
                 {"Rose to it": crossings.up, "Fell below it": crossings.down} if crossings else {}
             ).items()
-            if len(rows)
+            if changes.crossing_nodes(result, rows)
         },
         reliability=_reliability(result, labels) if leads else [],
         maps=_maps(result),

@@ -175,7 +175,9 @@ def _build(
     kind = description["kind"]
     if kind == "own_proposal":
         if proposal is None:
-            raise ValueError(f"{path} holds your own {description['class_name']}: pass proposal=")
+            raise ValueError(
+                f"{path} holds your own {description['class_name']}: in Python, pass proposal="
+            )
         return proposal
     if (
         kind in ("custom", "backbone", "estimator")

@@ -41,6 +41,10 @@ class SavedScores(Scored):
     def drifts(self) -> list[Drift]:
         return [Drift(*each) for each in self.saved.manifest.get("drift", ())]
 
+    def chances(self) -> Tensor:
+        """Earlier formats have none, and equal ones draw a random sample."""
+        return self.saved.group("scores").get("chances", torch.ones(self.report.nodes))
+
     def flipped_edges(self) -> tuple[Tensor | None, Tensor | None]:
         edits, edges = self.saved.group("edits"), self.saved.group("edges")["index"]
         return edges[:, edits["removed"]] if "removed" in edits else None, edits.get("added")
@@ -63,6 +67,7 @@ def encode_scores(run: Scored) -> tuple[dict[str, Any], dict[str, dict[str, Any]
         "ids": _encode_ids(run.node_ids),
         "sample": run.sample._asdict(),
     }
+    groups["scores"]["chances"] = run.chances()
     if run.labels is not None:
         groups["labels"] = run.labels._asdict()
         entries["labels"] = groups["labels"].pop("origin")

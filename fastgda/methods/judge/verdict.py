@@ -200,7 +200,7 @@ def _mixed(
     else:
         logits = logits_after(model, problem.graph, edits)
     after = Output(proposal.after.embedding, logits)
-    return replace(proposal, model=model, after=after, edits=edits)
+    return replace(proposal, model=model, after=after, edits=edits, is_proposal=False)
 
 
 def _agreed(value: float) -> float:
