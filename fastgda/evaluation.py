@@ -10,11 +10,16 @@ from torch import Tensor
 
 from fastgda.assessment.estimates import Estimate, gain_of, gain_on
 from fastgda.labels.drawing import examined
-from fastgda.labels.given import Labels, is_list_of_one_class
+from fastgda.labels.given import Labels, is_list_of_one_class, known_labels
 from fastgda.metrics import ClassScores, Scores, by_class, precision_influences, score
 from fastgda.scored import Scored
 
 _PRINTED_CLASSES = 10
+_STANDING = {
+    "random": "The scores hold for all nodes only if those are a random sample.",
+    "to_label": "These came from to_label, and are weighted as it drew them.",
+    "other": "They are no random sample, so the scores do not hold for the other nodes.",
+}
 
 
 class Pair(NamedTuple):
@@ -118,6 +123,8 @@ def evaluate(result: Scored, labels: Tensor | Sequence[int]) -> Evaluation:
     if len(names) == 2 or is_list or threshold is not None:
         parts["positive_class"] = names[positive]
     basis = _basis(known, own, parts.get("positive_class"), names[known.classes[0]] * is_list)
+    if picked := int((known_labels(labels, len(own)) >= 0).sum()) - len(known.rows):
+        basis += f" Another {picked:,} were picked, and are left out."
     if is_list:
         unknown = Scores._make(math.nan for _ in Scores._fields)
         return Evaluation(unknown, unknown, basis, **parts)
@@ -142,12 +149,12 @@ def labelled(result: Scored, given: Any) -> Labels:
 
 
 def _positive_class(result: Scored, labels: Labels, is_list: bool) -> int:
-    """The one that was stated, the only one of a list, or else the rarest."""
+    """The only one of a list, the one that was stated, or else the rarest."""
     counts = labels.classes.bincount(minlength=len(result.class_names))
+    if is_list and result.report.threshold is None:
+        return int(labels.classes[0])
     if result.report.positive_class is not None or result.report.threshold is not None:
         return result.positive_class
-    if is_list:
-        return int(labels.classes[0])
     return (
         int(counts[1] <= counts[0]) if len(counts) == 2 and counts.all() else result.positive_class
     )
@@ -158,17 +165,7 @@ def _basis(labels: Labels, own: Tensor, positive: str | None, only: str) -> str:
     if only:
         return f"{text} All are {only!r}, which shows only how many of those are found."
     text += "" if positive is None else f" The positive class is {positive!r}."
-    if len(labels.rows) == len(own):
-        return text
-    return (
-        text
-        + " "
-        + {
-            "random": "The scores hold for all nodes only if those are a random sample.",
-            "to_label": "These came from to_label, and are weighted as it drew them.",
-            "other": "They are no random sample, so the scores do not hold for the other nodes.",
-        }[labels.origin]
-    )
+    return text if len(labels.rows) == len(own) else f"{text} {_STANDING[labels.origin]}"
 
 
 def _score_each_label(probabilities: Tensor, labels: Tensor) -> Scores:

@@ -190,3 +190,12 @@ def test_a_class_that_has_vanished_is_a_caution_until_there_are_labels():
     rest = target.subgraph(target.y == 0)
     assert "in training" in fastgda.adapt(model, rest).report.input_cautions[0]
     assert not fastgda.adapt(model, rest, labels=some_labels(rest.y, 20)).report.input_cautions
+
+
+def test_random_labels_beside_drawn_ones_all_count(job):
+    model, _, graph, y = job
+    rows = fastgda.adapt(model, graph).to_label(50)
+    labels = some_labels(y, 300).index_put((rows,), y[rows])
+    assert (
+        len(fastgda.adapt(model, graph, labels=labels).labels.sample().rows) == (labels >= 0).sum()
+    )

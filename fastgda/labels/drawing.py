@@ -12,7 +12,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fastgda.labels.given import Labels, is_list_of_one_class, known_labels, look_random
+from fastgda.labels.given import (
+    FEWEST_LABELS,
+    Labels,
+    is_list_of_one_class,
+    known_labels,
+    look_random,
+)
 from fastgda.models.profile import Profile
 
 _FLOOR = 0.15  # of the mean chance, which every node has, so that no weight is very large
@@ -51,14 +57,18 @@ def examined(
     claimed = found.weights > 0
     if are_random is not None:
         claimed = known_labels(are_random, len(own)).to(own.device)[rows] > 0
-    sample = found._replace(weights=claimed.to(own)).sample()
-    if len(sample.rows) and (drawn := _weights_if_drawn(sample.rows.cpu(), chances())) is not None:
-        weights = torch.zeros_like(found.weights).index_put_((claimed,), drawn.to(own))
-        return found._replace(weights=weights, origin="to_label")
-    is_sample = len(sample.rows) and not is_list_of_one_class(sample, own, profile)
-    if is_sample and look_random(sample.rows, own):
-        return found._replace(weights=claimed.to(own))
-    return found._replace(origin="other")
+    weights, origin = torch.zeros_like(found.weights), found.origin
+    if claimed.any() and (drawn := _weights_if_drawn(rows[claimed].cpu(), chances())) is not None:
+        weights[claimed], origin = drawn.to(own), "to_label"
+    rest = found._replace(weights=(is_rest := claimed & (weights == 0)).to(own)).sample()
+    is_enough = len(rest.rows) >= (FEWEST_LABELS if origin == "to_label" else 1)
+    if is_enough and not is_list_of_one_class(rest, own, profile) and look_random(rest.rows, own):
+        weights[is_rest], origin = 1, "random"
+    return (
+        found._replace(weights=weights, origin=origin)
+        if weights.any()
+        else found._replace(origin="other")
+    )
 
 
 def _keys(chances: Tensor) -> Tensor:

@@ -68,7 +68,8 @@ def conclusion_of(
     if report.is_unchanged:
         return Conclusion("plain", "The scores were left as they were", evidence)
     if not gains:
-        return Conclusion("plain", "The scores were adjusted, and no labels confirm it", evidence)
+        doubt = "" if evaluation and report.is_multilabel else ", and no labels confirm it"
+        return Conclusion("plain", f"The scores were adjusted{doubt}", evidence)
     if is_better and is_worse:
         return Conclusion("warn", "The ranking improved, but more answers are wrong", evidence)
     if is_better:
@@ -81,6 +82,9 @@ def conclusion_of(
 def _of_labels(report: Report, evaluation: Evaluation | None, leads: list[Lead]) -> list[str]:
     if evaluation is None:
         return []
+    if report.is_multilabel:
+        was, now = (f"{scores.auprc:.1%}" for scores in evaluation)
+        return [f"Average precision went from {was} to {now}.", evaluation.basis]
     if not leads:
         return [evaluation.basis] + [
             f"Of the known {name!r}, {before.recall:.1%} were found before and "

@@ -41,7 +41,10 @@ def page(result: Scored, labels: Tensor | Sequence[int] | None = None) -> str:
     if not report.is_multilabel:
         assessment = result.assessment
         crossings = None if report.threshold is None else result.crossings()
-    leads = leads_of(evaluation)
+    leads, has_moved = leads_of(evaluation), not report.is_unchanged
+    drifts = [each for each in assessment.moved if each.drift] if assessment else []
+    ways = {"Rose to it": crossings.up, "Fell below it": crossings.down} if crossings else {}
+    crossed = {name: changes.crossing_nodes(result, rows) for name, rows in ways.items()}
     return _render(
         "page.html",
         report,
@@ -49,26 +52,16 @@ def page(result: Scored, labels: Tensor | Sequence[int] | None = None) -> str:
         leads=leads,
         evaluation=evaluation,
         assessment=assessment,
-        drift=[each for each in assessment.moved if each.drift][:_LISTED_DRIFTS]
-        if assessment
-        else [],
+        drift=drifts[:_LISTED_DRIFTS],
         alarm=ALARM,
         thresholds=_thresholds(result),
-        crossed={
-            name: changes.crossing_nodes(result, rows)
-            for name, rows in (
-                {"Rose to it": crossings.up, "Fell below it": crossings.down} if crossings else {}
-            ).items()
-            if changes.crossing_nodes(result, rows)
-        },
+        crossed={name: rows for name, rows in crossed.items() if rows},
         reliability=_reliability(result, labels) if leads else [],
         maps=_maps(result),
         sampled=len(result.sample.nodes),
         coloured=report.largest_classes(len(_COLOURS)),
-        curves=[]
-        if report.is_unchanged
-        else [each for each in charts.curves(report.history) if each.high > each.low],
-        nodes=[] if report.is_multilabel or report.is_unchanged else changes.changed_nodes(result),
+        curves=[c for c in charts.curves(report.history) if has_moved and c.high > c.low],
+        nodes=changes.changed_nodes(result) if has_moved and not report.is_multilabel else [],
         edges=changes.changed_edges(result),
     )
 
