@@ -1,4 +1,4 @@
-"""Whole calls beside their yardsticks: python -m benchmarks.calls [TABLE ...].
+"""Whole calls beside their yardsticks: python -m benchmarks.calls [TABLE ...] [--device cuda].
 
 Each contender's answer is checked, and its time is the best of several warm calls.
 """
@@ -38,6 +38,8 @@ def best(call, seconds=1.5, least=2):
     while len(times) < least or time.perf_counter() - started < seconds:
         start = time.perf_counter()
         call()
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
         times.append(time.perf_counter() - start)
     return min(times)
 
@@ -46,8 +48,9 @@ def shown(seconds):
     return f"{seconds:.2f} s" if seconds >= 1 else f"{1000 * seconds:.3g} ms"
 
 
-def generated(nodes, features=64):
-    return fastgda.datasets.shifted_pair(nodes, num_features=features, degree=10)
+def generated(nodes, device="cpu"):
+    pair = fastgda.datasets.shifted_pair(nodes, num_features=64, degree=10)
+    return [graph.to(device) for graph in pair]
 
 
 def pyg_epochs(graph, kind, epochs, ticks):
@@ -59,7 +62,7 @@ def pyg_epochs(graph, kind, epochs, ticks):
     first = pyg.GCNConv(x.shape[1], width, cached=True) if kind == "gcn" else None
     layers = [first, pyg.GCNConv(width, width, cached=True)] if first else []
     layers = layers or [nn.Linear(x.shape[1], width), *(pyg.SAGEConv(width, width) for _ in "ab")]
-    model = nn.ModuleList([*layers, nn.Linear(width, int(graph.y.max()) + 1)])
+    model = nn.ModuleList([*layers, nn.Linear(width, int(graph.y.max()) + 1)]).to(x.device)
     adam = torch.optim.Adam(model.parameters(), 0.003, weight_decay=5e-3, fused=True)
 
     def loss():
@@ -92,16 +95,16 @@ def own_epochs(graph, kind, epochs, ticks):
         return
 
 
-def pretrain():
+def pretrain(device):
     """An epoch is a training step and a forward pass for the held-out loss."""
     header("An epoch of `pretrain`", "fastgda", "PyG", "Ratio")
     graphs = {"Cora": partial(read, "cora")} | {
         f"{n:,} nodes": lambda n=n: generated(n)[0] for n in SIZES
     }
     for name, make in graphs.items():
-        graph = make()
+        graph = make().to(device)
         for kind in "gcn", "residual":
-            found, epochs = [], max(3, min(60, 400_000 // graph.num_nodes))
+            found, epochs = [], 60 if graph.is_cuda else max(3, min(60, 400_000 // graph.num_nodes))
             for train in own_epochs, pyg_epochs:
                 log = []
                 train(
@@ -115,12 +118,12 @@ def pretrain():
             line(f"{name}, {kind}", *map(shown, found), f"{found[1] / found[0]:.1f}x")
 
 
-def default():
+def default(device):
     header("Nodes", "`predict`", "`adapt`", "Ratio", "With 200 labels", "`assess`, over `predict`")
-    model = fastgda.pretrain(generated(5000)[0], "gcn")
+    model = fastgda.pretrain(generated(5000)[0], "gcn").to(device)
     for nodes in 5_000, 200_000, 2_000_000:
-        graph = generated(nodes)[1]
-        labels = graph.y.where(torch.arange(nodes) % (nodes // 200) == 0, -1)
+        graph = generated(nodes, device)[1]
+        labels = graph.y.where(torch.arange(nodes, device=device) % (nodes // 200) == 0, -1)
         before, after = fastgda.evaluate(fastgda.adapt(model, graph), graph.y)
         assert after.accuracy > before.accuracy
         calls = [partial(call, model, graph) for call in (fastgda.predict, fastgda.adapt)]
@@ -130,6 +133,25 @@ def default():
         alone, plain, informed, assessed = (best(call, least=1 + (nodes < 1e6)) for call in calls)
         ratios = f"{plain / alone:.1f}x", f"{informed / plain - 1:+.0%}", f"{assessed / alone:.1f}x"
         line(f"{nodes:,}", shown(alone), shown(plain), *ratios)
+
+
+def methods(device):
+    """Other checkouts are the yardstick on a CPU, in `benchmarks.against`."""
+    if device == "cpu":
+        return
+    header("Method", "Nodes", "A whole call", "Peak memory", "Accuracy")
+    for nodes in 20_000, 200_000, 1_000_000:
+        source, target = generated(nodes, device)
+        model = fastgda.pretrain(source, "gcn", epochs=30)
+        for name in "auto", "graphcta", "gmmda":
+            given = {"source": source} if name == "gmmda" else {}
+            call = partial(fastgda.adapt, model, target, name, **given)
+            torch.cuda.reset_peak_memory_stats()
+            before, after = (each.accuracy for each in fastgda.evaluate(call(), target.y))
+            assert after >= before
+            peak = f"{torch.cuda.max_memory_allocated() / 2**30:.1f} GiB"
+            seconds = best(call, seconds=0.5, least=1)
+            line(name, f"{nodes:,}", shown(seconds), peak, f"{before:.1%} → {after:.1%}")
 
 
 class Layers(nn.Module):
@@ -175,11 +197,17 @@ def layer_jobs(nodes):
     }
 
 
-def layers():
+def layers(device):
+    nodes = 20_000 if device == "cpu" else 200_000
     header(
-        "Forward and backward, 20,000 nodes", "fastgda", "PyG", "Ratio", "GraphCTA, a whole call"
+        f"Forward and backward, {nodes:,} nodes",
+        "fastgda",
+        "PyG",
+        "Ratio",
+        "GraphCTA, a whole call",
     )
-    for name, (model, data) in layer_jobs(20_000).items():
+    for name, (model, data) in layer_jobs(nodes).items():
+        model, data = model.to(device), data.to(device)
         graph = unread_graph(data, "account" if isinstance(data, HeteroData) else None)
         network = Network(model.eval(), graph)
         torch.testing.assert_close(network(graph).logits, model(data), atol=1e-3, rtol=1e-3)
@@ -191,18 +219,18 @@ def layers():
 
 
 @torch.no_grad()
-def predict():
+def predict(device):
     header("Repeated calls on Cora", "`predict`", "PyG's forward", "Ratio")
-    graph = read("cora")
+    graph = read("cora").to(device)
     for kind, width in (pyg.GCN, 16), (pyg.GCN, 128), (pyg.GraphSAGE, 64), (pyg.GAT, 64):
-        model = kind(graph.num_features, width, 2, 7).eval()
+        model = kind(graph.num_features, width, 2, 7).to(device).eval()
         calls = partial(fastgda.predict, model, graph), partial(model, graph.x, graph.edge_index)
         torch.testing.assert_close(calls[0](), calls[1]().softmax(1))
         ours, theirs = map(best, calls)
         line(f"{kind.__name__}, width {width}", shown(ours), shown(theirs), f"{theirs / ours:.1f}x")
 
 
-def commands():
+def commands(_):
     header("Command", "Time", "Over the import of torch")
     source, target = generated(20_000)
     with tempfile.TemporaryDirectory() as folder:
@@ -220,13 +248,15 @@ def commands():
             line(f"`{words}`", shown(seconds), f"{seconds / torch_alone:.2f}x")
 
 
-TABLES = {each.__name__: each for each in (pretrain, default, layers, predict, commands)}
+TABLES = {each.__name__: each for each in (pretrain, default, methods, layers, predict, commands)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", metavar="TABLE", help=f"of {', '.join(TABLES)}")
+    parser.add_argument("--device", default="cpu")
+    arguments = parser.parse_args()
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore")  # of torch's sparse tensors
-    for table in parser.parse_args().tables or TABLES:
+    for table in arguments.tables or TABLES:
         torch.manual_seed(0)
-        TABLES[table]()
+        TABLES[table](arguments.device)

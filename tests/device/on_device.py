@@ -1,4 +1,7 @@
-"""Every method, feature and command on the pretend device. `test_pretend_device.py` runs this."""
+"""Every method, feature and command on a CUDA GPU if there is one, and else on the pretend device.
+
+`test_device.py` and `make gpu-check` run this.
+"""
 
 import shlex
 from dataclasses import replace
@@ -14,11 +17,11 @@ from fastgda.methods.judge import Judge
 from fastgda.methods.registry import METHODS
 from fastgda.models.scorer import Scorer
 from fastgda.training.plan import needs
-from tests.device.pretend import KINDS, pretending
 from tests.families import FAMILIES
 from tests.jobs import export, some_labels, trained_job
 from tests.oracles.compare import assert_near
 
+KINDS = ["nvidia"] if torch.cuda.is_available() else ["nvidia", "apple"]
 BOLD = fastgda.GraphCTA(rounds=1, model_steps=1, edge_rate=0.3, guard=False)
 BRIEF = {"graphcta": {"model_steps": 1, "vote_hops": 2}, "gmmda": {"steps": 1}}
 both_kinds = pytest.mark.parametrize("device", KINDS, indirect=True)
@@ -38,6 +41,11 @@ def device(request, job, monkeypatch):
         return replace(weigh(*arguments), chosen=True, scores={"weight": 0.5})
 
     monkeypatch.setattr(Judge, "_weigh", trusting)
+    if torch.cuda.is_available():
+        yield torch.device("cuda", 0)
+        return
+    from tests.device.pretend import pretending
+
     with pretending(getattr(request, "param", "nvidia")) as pretend:
         yield pretend
 
@@ -57,7 +65,7 @@ def use_fully(result, folder, y=None, model=None):
 def test_mixing_devices_fails(device):
     there, here = torch.ones(3, device=device), torch.ones(3)
     for mistake in lambda: there + here, lambda: here[there.long()], lambda: here.add_(there[0]):
-        with pytest.raises(RuntimeError, match="Expected"):
+        with pytest.raises(RuntimeError, match=r"Expected|same device"):
             mistake()
     assert (there[here.long()] * here[0]).tolist() == [1, 1, 1]
 
