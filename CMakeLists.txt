@@ -5,7 +5,7 @@
 #   cmake --build build/kernels -j 2 && ctest --test-dir build/kernels --output-on-failure
 cmake_minimum_required(VERSION 3.20)
 project(fastgda_kernels LANGUAGES NONE)
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter)
+find_package(Python 3.14 REQUIRED COMPONENTS Interpreter)
 enable_testing()
 
 set(TRITON_DIR "" CACHE PATH "A folder with another version of Triton, from pip install --target")

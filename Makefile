@@ -45,7 +45,8 @@ endef
 gpu-check:
 	$(PYTHON) tools/gpu_check.py
 
-# PyGDA, torch-sparse and torch-scatter need compiled extensions, so they get their own environment.
+# PyGDA, torch-sparse and torch-scatter need compiled extensions, which are built for Python 3.12
+# at the latest, so they get their own environment.
 bench: .venv/.dev $(PEERS)/.ready
 	$(BIN)/pytest benchmarks $(TIMINGS) -k "not test_aggregation and not test_round" --benchmark-json build/ops.json
 	$(PEERS)/bin/python -m pytest benchmarks/test_edges.py benchmarks/test_adapt.py $(TIMINGS) -k "test_aggregation or test_round" --benchmark-json build/peers.json
@@ -67,14 +68,13 @@ accuracy: .venv/.dev
 scaling: .venv/.dev
 	$(BIN)/python -m benchmarks.scaling sizes budgets ranks partition citation
 
-# The torch release that development uses; fastgda itself takes 2.11 or later.
 .venv/.runtime: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install torch==2.13.0 -e .
+	$(BIN)/pip install -e .
 	touch $@
 
 .venv/.dev: .venv/.runtime
-	$(BIN)/pip install torch==2.13.0 -e '.[dev]'
+	$(BIN)/pip install -e '.[dev]'
 	touch $@
 
 build/lowest/.ready: pyproject.toml
@@ -86,6 +86,6 @@ build/triton-3.6: | .venv/.dev
 	$(BIN)/pip install --no-deps --target $@ 'triton==3.6.*'
 
 $(PEERS)/.ready:
-	micromamba create -y -p $(CURDIR)/$(PEERS) -c conda-forge python=3.11 'pytorch=*=cpu*' pytorch_sparse pytorch_scatter pytorch_cluster pip
+	micromamba create -y -p $(CURDIR)/$(PEERS) -c conda-forge python=3.12 'pytorch=*=cpu*' pytorch_sparse pytorch_scatter pytorch_cluster pip
 	$(PEERS)/bin/pip install torch-geometric pygda cvxpy pandas numba pyarrow rich safetensors pytest-benchmark
 	touch $@

@@ -4,4 +4,5 @@ import tomllib
 from pathlib import Path
 
 project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
-print(*(each.replace(">=", "==") for each in project["dependencies"] if ">=" in each))
+floors = (each.partition(",")[0] for each in project["dependencies"] if ">=" in each)
+print(*(each.replace(">=", "==") for each in floors))

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,7 +14,7 @@ from fastgda.graph.graph import Graph
 from fastgda.graph.typed import TypedFields
 from fastgda.scale import batches, ranks
 
-AnyGraph: TypeAlias = Data | HeteroData | Sequence[Data]
+type AnyGraph = Data | HeteroData | Sequence[Data]
 
 _PIECE = 1 << 22  # numbers checked at a time
 

@@ -2,14 +2,12 @@
 
 import copy
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from fastgda.torch_internals import compiled_from, tree_leaves
-
-ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
 
 def working_type(model: nn.Module) -> torch.dtype:
@@ -45,7 +43,7 @@ def private_copy(model: nn.Module, device: torch.device, dtype: torch.dtype) -> 
     return model
 
 
-def copied(module: ModuleT, shared: Iterable[Tensor] = ()) -> ModuleT:
+def copied[M: nn.Module](module: M, shared: Iterable[Tensor] = ()) -> M:
     """A deep copy. A tensor that a layer kept from its last call is cut from its history."""
     kept = (value for layer in module.modules() for value in tree_leaves(vars(layer)))
     memo: dict[int, Any] = {

@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from types import FunctionType, ModuleType
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import torch
@@ -14,8 +14,6 @@ from torch import Tensor, nn
 from torch_geometric.inspector import Inspector
 
 from fastgda.models.scorer import Scorer
-
-ScorerT = TypeVar("ScorerT")
 
 _MOST_BYTES = 1 << 26  # of weights; examining a larger model is a small part of running it
 
@@ -38,7 +36,7 @@ _kept: WeakKeyDictionary[nn.Module, tuple[Hashable, _Snapshot, Any]] = WeakKeyDi
 
 
 @contextmanager
-def reused(model: nn.Module, use: Hashable, make: Callable[[], ScorerT]) -> Iterator[ScorerT]:
+def reused[S](model: nn.Module, use: Hashable, make: Callable[[], S]) -> Iterator[S]:
     """The last call's scorer if `use` and the model are the same, and otherwise a new one."""
     now = _snapshot(model)
     last = _kept.pop(model, None) if now else None  # so that no other thread takes it meanwhile

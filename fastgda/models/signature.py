@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import sys
 from collections.abc import Collection, Mapping
 from typing import Any, Literal
 
@@ -11,6 +12,11 @@ from torch import nn
 Takes = Literal["tensors", "data"]
 
 _Parameter = inspect.Parameter
+_UNEVALUATED: dict[str, Any] = {}  # an annotation may name what was imported only for type checkers
+if sys.version_info >= (3, 14):
+    from annotationlib import Format
+
+    _UNEVALUATED["annotation_format"] = Format.STRING
 _EDGES = re.compile(r"edge_?ind(ex|ices)|edges|ei|adj(_t)?")
 # What an argument gets if no field has its very name.
 _SPELLINGS = {
@@ -109,7 +115,7 @@ def _is_variadic(parameter: inspect.Parameter) -> bool:
 def _parameters(model: nn.Module) -> list[inspect.Parameter]:
     forward = model.forward
     if not isinstance(forward, torch.ScriptMethod):
-        return list(inspect.signature(forward).parameters.values())
+        return list(inspect.signature(forward, **_UNEVALUATED).parameters.values())
     kind, empty = _Parameter.POSITIONAL_OR_KEYWORD, _Parameter.empty
     return [
         _Parameter(a.name, kind, default=a.default_value if a.has_default_value() else empty)

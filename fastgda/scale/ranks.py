@@ -11,13 +11,11 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from datetime import timedelta
 from itertools import accumulate
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
-
-T = TypeVar("T")
 
 _TIMEOUT = timedelta(minutes=10)
 _FAREWELL, _FAREWELL_TIMEOUT = 1, timedelta(seconds=5)  # the tag of a message, and the wait for it
@@ -132,7 +130,7 @@ def all_true(holds: Tensor | bool) -> bool:
     return not all_any(not holds)
 
 
-def all_gather_objects(value: T) -> list[T]:
+def all_gather_objects[T](value: T) -> list[T]:
     """Each rank's value, which is small and can be pickled."""
     found: list[Any] = [value] * world_size()
     if group() is not None:

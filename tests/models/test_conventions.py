@@ -28,6 +28,14 @@ def assert_own(model, graph, logits, **options):
     return result
 
 
+def test_annotations_for_type_checkers_are_left_unread():
+    def forward(self, x: Features, edge_index: Edges):  # noqa: F821
+        return self.head(self.conv(x, edge_index))
+
+    model, graph = module(forward), messy_graph()
+    assert_own(model, graph, model(graph.x, graph.edge_index))
+
+
 WRAPPERS = {
     "args": lambda net: module(lambda self, *args: self.net(*args), net=net),
     "both": lambda net: module(lambda self, *a, **k: self.net(*a, **k), net=net),
