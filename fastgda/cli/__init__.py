@@ -3,6 +3,7 @@
 import atexit
 import gc
 import sys
+import warnings
 
 import typer
 
@@ -40,6 +41,7 @@ for function in (
 
 
 def main() -> None:
+    warnings.filterwarnings("ignore", "`torch.jit.script`")  # PyG calls it on import
     # Searching torch's objects for cycles, as they load and at exit, is a quarter of a short job.
     if sys.argv[1:2] in (["evaluate"], ["report"]):
         gc.disable()

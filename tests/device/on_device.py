@@ -21,7 +21,11 @@ from tests.families import FAMILIES
 from tests.jobs import export, some_labels, trained_job
 from tests.oracles.compare import assert_near
 
-KINDS = ["nvidia"] if torch.cuda.is_available() else ["nvidia", "apple"]
+if torch.cuda.is_available():
+    KINDS = ("nvidia",)
+else:
+    from tests.device.pretend import KINDS, pretending
+
 BOLD = fastgda.GraphCTA(rounds=1, model_steps=1, edge_rate=0.3, guard=False)
 BRIEF = {"graphcta": {"model_steps": 1, "vote_hops": 2}, "gmmda": {"steps": 1}}
 both_kinds = pytest.mark.parametrize("device", KINDS, indirect=True)
@@ -44,8 +48,6 @@ def device(request, job, monkeypatch):
     if torch.cuda.is_available():
         yield torch.device("cuda", 0)
         return
-    from tests.device.pretend import pretending
-
     with pretending(getattr(request, "param", "nvidia")) as pretend:
         yield pretend
 
