@@ -86,4 +86,4 @@ def score(task, method, kind, seed):
     (source, target), model = graphs(task), source_model(task, kind, seed)
     source = source if method == "gmmda" else None
     result = fastgda.adapt(model, target, method, source=source, seed=seed, progress=False)
-    return 100 * torch.tensor(fastgda.evaluate(result, target.y))
+    return 100 * torch.tensor([*fastgda.evaluate(result, target.y)])

@@ -64,7 +64,7 @@ def run_line(words):
         assert words == ["pip", "install", "."]
 
 
-@pytest.mark.parametrize("page", filter(blocks, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*filter(blocks, PAGES)], ids=lambda page: page.name)
 def test_a_pages_code_runs(page, folder, request):
     text, names = page.read_text(encoding="utf-8"), {"__name__": "__main__"}
     if '"data"' in text and not DATA.is_dir():

@@ -37,7 +37,9 @@ def load_bundle(path: Path, options: Options) -> dict[str, Any]:
             else:
                 from scipy.io import loadmat
 
-                arrays = {name: a for name, a in loadmat(file).items() if name[:2] != "__"}
+                arrays = {
+                    name: a for name, a in loadmat(file, spmatrix=False).items() if name[:2] != "__"
+                }
         except Exception as error:  # each decoder has its own errors for a damaged file
             raise ValueError(f"damaged, or not a plain {path.suffix} file ({error})") from None
     return _named_parts(arrays, options)

@@ -53,7 +53,7 @@ def inform(
     own, logits = (floored(p.log()) for p in (pair[0] if reads_own else free, free))
     model = _unfitted(base, graph, free, relations, reads_own, reads_features)
     linear = _projected(model, graph, model.linear)
-    model.bounds.copy_(sampled(linear).quantile(linear.new_tensor([0.002, 0.998]), 0))
+    model.bounds.copy_(sampled(linear).cpu().quantile(linear.new_tensor([0.002, 0.998]).cpu(), 0))
     model.means[0] = sampled(logits).mean(0)
     opinions, degree = model.opinions(own, logits, linear, relations), relations.degree(logits)
     for number, opinion in enumerate(opinions):
