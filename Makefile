@@ -87,5 +87,5 @@ build/triton-3.6: | .venv/.dev
 
 $(PEERS)/.ready:
 	micromamba create -y -p $(CURDIR)/$(PEERS) -c conda-forge python=3.12 'pytorch=*=cpu*' pytorch_sparse pytorch_scatter pytorch_cluster pip
-	$(PEERS)/bin/pip install torch-geometric pygda cvxpy pandas numba pyarrow rich safetensors pytest-benchmark
+	$(PEERS)/bin/pip install torch-geometric pygda cvxpy lazy-loader pandas numba pyarrow rich safetensors pytest-benchmark
 	touch $@

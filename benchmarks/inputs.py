@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 
 import fastgda
-from fastgda.graph.checks import as_graph
 from fastgda.models.network import Network
+from tests.examples import as_graph
 
 
 @lru_cache(maxsize=1)

@@ -89,14 +89,10 @@ def checked(assessment, p, y):
 
 
 def estimates(name, kind, model, source, target, held_out):
-    graph, profile = (
-        Data(target.x, target.edge_index),
-        fastgda.profile(model, source, mask=held_out),
-    )
-    result, found = (
-        fastgda.adapt(model, graph, profile=profile),
-        fastgda.assess(model, graph, profile=profile),
-    )
+    graph = Data(target.x, target.edge_index)
+    profile = fastgda.profile(model, source, mask=held_out)
+    result = fastgda.adapt(model, graph, profile=profile)
+    found = fastgda.assess(model, graph, profile=profile)
     own, y = result.probabilities_before, target.y
     yield "The source's score", {"error": abs(profile.accuracy - truth(own, y, 0)["accuracy"])}
     yield "`assess`, with a profile", checked(found, own, y)

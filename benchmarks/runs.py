@@ -14,8 +14,8 @@ from torch_geometric.nn import GCN
 
 import fastgda
 from fastgda import datasets
-from fastgda.graph.checks import as_graph
 from fastgda.models.network import Network
+from tests.examples import as_graph
 
 ROOT = os.environ.get("FASTGDA_DATA", "data")
 MODELS = Path("build/models")

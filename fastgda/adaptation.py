@@ -148,15 +148,13 @@ def adapt(
             fitted, own = fit_scores(request, scorer, run), scorer.graph
         else:
             target, *others = graphs = [*map(scorer.reading, graphs)]
-            labelled = (
-                None if source is None else Source(others[0], checked_labels(source, others[0]))
-            )
+            labelled = None
+            if source is not None:
+                labelled = Source(others[0], checked_labels(source, others[0]))
             has_folder = ranks.is_first_with(str(getattr(checkpoint, "folder", checkpoint)))
             contexts.enter_context(divided(_job(method), scorer, graphs, memory_limit, batch_size))
-            if (
-                ranks.world_size() == 1 and not has_folder
-            ):  # ranks that repeat a job cannot all save it
-                checkpoint = None
+            if ranks.world_size() == 1 and not has_folder:
+                checkpoint = None  # ranks that repeat a job cannot all save it
             own, own_source = target.shard(), labelled and labelled.shard()
             data = [own, *(own_source or ())]
             contexts.enter_context(
@@ -182,24 +180,14 @@ def adapt(
         # A copy, without the sparse patterns cached on it, and with the edges' data even if unread.
         kept = job.graph.fields.only([*own.fields.tensor_names(), "edge_attr", "edge_type"])
         original = replace(own, fields=fields_on(kept, own.device, job.dtype))
+        schema, tally = fitted.schema, Tally.of(job.store)
         report = record(
-            method,
-            original,
-            before,
-            after,
-            outcome,
-            scorer,
-            run,
-            fitted.schema,
-            Tally.of(job.store),
-            started,
+            method, original, before, after, outcome, scorer, run, schema, tally, started
         )
         positive = positive_class_of(positive_class, names, profile, before)
         if given is None and shares is None:
-            report = replace(
-                report,
-                input_cautions=(*report.input_cautions, *vanished_classes(after, profile, names)),
-            )
+            vanished = vanished_classes(after, profile, names)
+            report = replace(report, input_cautions=(*report.input_cautions, *vanished))
         is_sure = positive_class is not None or profile is not None
         return Result(
             model=outcome.model,

@@ -73,14 +73,10 @@ class Evaluation:
         rows = [row for row in rows if not (math.isnan(row[1]) and math.isnan(row[2]))]
         width = max(len(row[0]) for row in rows) + 1
         gains = {"accuracy": self.gain, "auprc": self.auprc_gain}
-        return "\n".join(
-            [
-                self.basis,
-                f"{'':<{width}}{'before':>8}{'after':>8}",
-                *(f"{name:<{width}}{before:>8.4f}{after:>8.4f}" for name, before, after in rows),
-                *(f"gain in {name}: {gain.in_points()}" for name, gain in gains.items() if gain),
-            ]
-        )
+        lines = [self.basis, f"{'':<{width}}{'before':>8}{'after':>8}"]
+        lines += (f"{name:<{width}}{before:>8.4f}{after:>8.4f}" for name, before, after in rows)
+        lines += (f"gain in {name}: {gain.in_points()}" for name, gain in gains.items() if gain)
+        return "\n".join(lines)
 
 
 def evaluate(result: Scored, labels: Tensor | Sequence[int]) -> Evaluation:
@@ -110,9 +106,8 @@ def evaluate(result: Scored, labels: Tensor | Sequence[int]) -> Evaluation:
 
     def classes(answers: Tensor, truth: Tensor, count: int) -> list[ClassScores]:
         found = by_class(answers, truth, count, known.weights)
-        return (
-            [each._replace(precision=math.nan, f1=math.nan) for each in found] if is_list else found
-        )
+        blank: dict[str, Any] = {"precision": math.nan, "f1": math.nan} if is_list else {}
+        return [each._replace(**blank) for each in found]
 
     each_class = (classes(p.argmax(1), known.classes, len(names)) for p in pair)
     parts: dict[str, Any] = {"by_class": dict(zip(names, map(Pair, *each_class), strict=True))}
@@ -155,9 +150,8 @@ def _positive_class(result: Scored, labels: Labels, is_list: bool) -> int:
         return int(labels.classes[0])
     if result.report.positive_class is not None or result.report.threshold is not None:
         return result.positive_class
-    return (
-        int(counts[1] <= counts[0]) if len(counts) == 2 and counts.all() else result.positive_class
-    )
+    has_both = len(counts) == 2 and counts.all()
+    return int(counts[1] <= counts[0]) if has_both else result.positive_class
 
 
 def _basis(labels: Labels, own: Tensor, positive: str | None, only: str) -> str:

@@ -49,9 +49,8 @@ def export(
             exported = torch.export.export(
                 program, program.example, dynamic_shapes=(tuple(shapes),), strict=False
             )
-            if not agree(
-                exported.module()(*programs[-1].example), programs[-1](*programs[-1].example)
-            ):
+            other = programs[-1]
+            if not agree(exported.module()(*other.example), other(*other.example)):
                 raise RuntimeError("it gives other scores on a graph of another size")
         except Exception as error:  # the user's own code
             raise ValueError(
@@ -85,10 +84,8 @@ class _Program(nn.Module):
         if graph.edge_weight is not None:
             entries.append(Entry("edges", "edge_weight", graph.edge_weight))
         entries += [each for each in fields.entries() if isinstance(each.value, Tensor)]
-        order, types = (
-            [*convention.order, *(each.name for each in entries)],
-            [*getattr(fields, "stores", ())],
-        )
+        order = [*convention.order, *(each.name for each in entries)]
+        types = [*getattr(fields, "stores", ())]
         self._entries = sorted(
             entries,
             key=lambda e: (order.index(e.name), types.index(e.place) if e.place in types else 0),
@@ -103,29 +100,19 @@ class _Program(nn.Module):
 
     def forward(self, *tensors: Tensor) -> Tensor:
         graph = self._graph
-        given = [
-            each._replace(value=value) for each, value in zip(self._entries, tensors, strict=True)
-        ]
-        places: dict[str, Any] = {
-            "x": graph.fields.node_type or "nodes",
-            "edge_index": "edges",
-            "edge_weight": "edges",
-        }
-        places = places if graph.x.shape[1] else places | {"x": None}
-        core: dict[str, Any] = {
-            e.name: e.value for e in given if places.get(e.name, ...) == e.place
-        }
+        given = [e._replace(value=value) for e, value in zip(self._entries, tensors, strict=True)]
+        of_x = (graph.fields.node_type or "nodes") if graph.x.shape[1] else None
+        places = {"x": of_x, "edge_index": "edges", "edge_weight": "edges"}
+        core: Any = {e.name: e.value for e in given if places.get(e.name, ...) == e.place}
         rest = [each for each in given if places.get(each.name, ...) != each.place]
         constants = [each for each in graph.fields.entries() if not isinstance(each.value, Tensor)]
         fields = graph.fields.holding(rest + constants)
         if isinstance(fields, TypedFields):
             counts = {e.place: e.value.shape[0] for e in given if e.name == "x"}
             fields = replace(fields, sizes={**fields.sizes, **counts})
-        rows = next(
-            (each.value.shape[0] for each in rest if each.place == "nodes"), graph.num_nodes
-        )
+        rows = next((e.value.shape[0] for e in rest if e.place == "nodes"), graph.num_nodes)
         x = core["x"] if "x" in core else torch.zeros(rows, 0)
-        inputs = Inputs(x, core.get("edge_index"), core.get("edge_weight"), fields)  # type: ignore[arg-type]
+        inputs = Inputs(x, core.get("edge_index"), core.get("edge_weight"), fields)
         return self.model.logits(self.model.predictor.typed(inputs))
 
 
@@ -135,16 +122,12 @@ def _examples(model: Wrapper, graph: Graph) -> list[Graph]:
     dtype = next((p.dtype for p in model.parameters() if p.is_floating_point()), torch.float32)
     ways = [graph.fields]
     if isinstance(graph.fields, TypedFields):
-        lacks_x = any(
-            "x" not in graph.fields.stores[k]
-            for k in graph.fields.sizes.keys() - {graph.fields.scored}
-        )
+        others = graph.fields.sizes.keys() - {graph.fields.scored}
+        lacks_x = any("x" not in graph.fields.stores[kind] for kind in others)
         ways = [*ways[lacks_x:], replace(graph.fields, keeps_others=True)]  # whose number is fixed
     for fields in ways:
-        examples = [
-            tiny_graph(replace(graph, fields=fields), torch.device("cpu"), dtype, *size)
-            for size in _SIZES
-        ]
+        like = replace(graph, fields=fields)
+        examples = [tiny_graph(like, torch.device("cpu"), dtype, *size) for size in _SIZES]
         if answers(model.predictor, examples[0]) is not None:
             return examples
     return [graph.to(torch.device("cpu"), dtype)]

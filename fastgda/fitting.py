@@ -69,9 +69,8 @@ def fit_nodes(
     if shares is not None and kept is not None:
         shares = shares_of_usual(shares, before, ~dormant_nodes(whole, own), kept)
 
-    problem = Problem(
-        scorer, usual, output, source and usual_source(*source), shares, request.profile
-    )
+    labelled = source and usual_source(*source)
+    problem = Problem(scorer, usual, output, labelled, shares, request.profile)
     outcome = _outcome(request.method, problem, run, schema)
     last = nodes.take(outcome.after.embedding, chosen) if trains else first
     edits, after = outcome.edits.joined(usual), outcome.after.logits
@@ -82,17 +81,15 @@ def fit_nodes(
             f"{int((~kept).sum()):,} dormant or outlying nodes were scored, "
             "but took no part in the fit."
         )
-    return Fitted(
-        before, after, replace(outcome, edits=edits), Sample.of(chosen, first, last), schema
-    )
+    sample = Sample.of(chosen, first, last)
+    return Fitted(before, after, replace(outcome, edits=edits), sample, schema)
 
 
 def fit_scores(request: Request, scorer: WholeScorer, run: Run) -> Fitted:
     before = scorer.logits
     schema, shares = _checked(request, before, scorer.graph.x.shape[1])
-    problem = Problem(
-        scorer, scorer.scored, Output(before[:, :0], before), None, shares, request.profile
-    )
+    output = Output(before[:, :0], before)
+    problem = Problem(scorer, scorer.scored, output, None, shares, request.profile)
     outcome, chosen = _outcome(request.method, problem, run, schema), Sample.choose(len(before))
     pair = before, outcome.after.logits
     sample = Sample.of(chosen, *(logits[chosen].softmax(1) for logits in pair))
@@ -111,26 +108,20 @@ def fit_labels(
     """What the labels make of the label-free `outcome`. Every rank does it for the whole graph."""
     with ranks.joined(None), batches.undivided():
         device, edits, model = graph.x.device, outcome.edits, outcome.model
-        pair, relations = (
-            (before.to(device), after.to(device)),
-            Relations.of(graph, len(after), device),
-        )
+        pair = (before.to(device), after.to(device))
+        relations = Relations.of(graph, len(after), device)
         chances = partial(chances_of, pair[0], relations.plain())
         given = examined(labels, pair[0], chances, request.profile, are_random)
         if given is None:
             return outcome, after, None
         if not isinstance(model, Wrapper):
             raise ValueError("labels cannot be used when an image backbone is fine-tuned")
-        is_by_node, is_edited = (
-            len(after) == graph.num_nodes,
-            edits.changes_edges or edits.factor is not None,
-        )
+        is_by_node = len(after) == graph.num_nodes
+        is_edited = edits.changes_edges or edits.factor is not None
         if is_edited:
             graph = edits.apply(graph)
-            graph, relations = (
-                replace(graph, is_thin=is_mostly_zeros(graph.x)),
-                Relations.of(graph, len(after), device),
-            )
+            graph = replace(graph, is_thin=is_mostly_zeros(graph.x))
+            relations = Relations.of(graph, len(after), device)
         elif not is_by_node:
             graph = Graph(pair[0][:, :0], graph.edge_index[:, :0], is_thin=False)
         found = inform(
@@ -145,9 +136,8 @@ def fit_labels(
         )
     if request.profile is not None:
         request.profile.attach(found.model)
-    outcome = replace(
-        outcome, model=found.model.to(after.device), decisions=(*outcome.decisions, found.decision)
-    )
+    decisions = *outcome.decisions, found.decision
+    outcome = replace(outcome, model=found.model.to(after.device), decisions=decisions)
     return outcome, found.probabilities.to(after.device), found.labels.to(after.device)
 
 

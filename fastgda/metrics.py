@@ -44,9 +44,8 @@ def score(
     confidence, predicted = probabilities.max(1)
     right = (predicted == truth).double()
 
-    f1 = torch.tensor(
-        [each.f1 for each in by_class(predicted, truth, classes, weights)], dtype=torch.float64
-    )
+    each_class = by_class(predicted, truth, classes, weights)
+    f1 = torch.tensor([each.f1 for each in each_class], dtype=torch.float64)
     counts = truth.bincount(minlength=classes)
     ranked = counts.nonzero()[:, 0].tolist()
     if classes == 2:
@@ -75,9 +74,8 @@ def precision_influences(scores: Tensor, positive: Tensor, weights: Tensor) -> T
         return (values * true / flagged).flip(0).cumsum(0).flip(0)
 
     of_positive = precision - true @ precision / true.sum() + below(1 - precision)
-    return (
-        weights * torch.where(positive, of_positive[level], -below(precision)[level]) / true.sum()
-    )
+    slopes = torch.where(positive, of_positive[level], -below(precision)[level])
+    return weights * slopes / true.sum()
 
 
 def _areas(scores: Tensor, positive: Tensor, weights: Tensor) -> Tensor:

@@ -101,10 +101,8 @@ def opened(
         model, data, stated = _as_scores(model, data, stated)
     if isinstance(data, HeteroData) and stated.node_type is None:
         stated = stated._replace(node_type=_scored_type(model, data, stated))
-    store, schema = (
-        scored_store(data, stated.node_type),
-        Schema.of(model).completed_by(Schema.of(names)),
-    )
+    store = scored_store(data, stated.node_type)
+    schema = Schema.of(model).completed_by(Schema.of(names))
     matched = (schema.checked_source if is_source else schema.matched)(data, stated.node_type)
     target = unread_graph(matched, stated.node_type, any_features=True)
     return Opened(model, target, stated, schema, store)
@@ -127,11 +125,7 @@ def with_scores(scores: Tensor, data: Data | HeteroData, node_type: str | None) 
 def checked_scores(given: Any, output: str | None) -> Tensor:
     """An (n, k) matrix, without the rounding of a file."""
     try:
-        scores = (
-            given.detach()
-            if isinstance(given, Tensor)
-            else torch.tensor(np.array(given, order="C"))
-        )
+        scores = given if isinstance(given, Tensor) else torch.tensor(np.array(given, order="C"))
     except (TypeError, ValueError):
         scores = torch.empty(())
     if scores.dim() not in (1, 2) or not scores.is_floating_point():
@@ -139,7 +133,7 @@ def checked_scores(given: Any, output: str | None) -> Tensor:
             "the model must be a torch.nn.Module, an object with predict_proba, or probabilities "
             f"of shape (n, C) or (n,), not {type(given).__name__}"
         )
-    scores = scores.float().reshape(len(scores), -1)
+    scores = scores.detach().float().reshape(len(scores), -1)
     if not scores.isfinite().all():
         raise ValueError(
             f"the scores of node {int((~scores.isfinite()).nonzero()[0, 0])} are not finite"
@@ -158,13 +152,8 @@ def in_node_order(given: Any, data: Data | HeteroData) -> Any:
         return given
     stores = data.node_stores if isinstance(data, HeteroData) else [data]
     for ids in (store.node_ids for store in stores if "node_ids" in store):
-        if (
-            index.is_unique
-            and (
-                rows := index.astype(str).get_indexer(pa.array(ids).cast(pa.string()).to_pylist())
-            ).min()
-            >= 0
-        ):
+        names = pa.array(ids).cast(pa.string()).to_pylist()
+        if index.is_unique and (rows := index.astype(str).get_indexer(names)).min() >= 0:
             return given.iloc[rows]
     if any("node_ids" in store for store in stores) or sorted(index) == [*range(len(index))]:
         raise ValueError(
@@ -179,9 +168,8 @@ def _as_scores(given: Any, data: Data | HeteroData, stated: Stated) -> tuple[Sco
     if hasattr(given, "columns") and scores.shape[1] > 1:
         Schema(class_names=[str(name).removeprefix("p_") for name in given.columns]).attach(module)
     if isinstance(data, HeteroData) and stated.node_type is None:
-        stated = stated._replace(
-            node_type=_only(data, [k for k in data.node_types if data[k].num_nodes == len(scores)])
-        )
+        fitting = [kind for kind in data.node_types if data[kind].num_nodes == len(scores)]
+        stated = stated._replace(node_type=_only(data, fitting))
     return module, with_scores(scores, data, stated.node_type), stated
 
 

@@ -76,45 +76,21 @@ def corrected(
 ) -> Tensor:
     """The logits of an adapted model, from scores that its base gave elsewhere."""
     proposals = [part.proposal for part in model.modules() if isinstance(part, Adapted)]
-    if not all(isinstance(each, Correction | Votes | None) for each in proposals) or not isinstance(
-        model, Predictor | Adapted | EachLabel | Informed
-    ):
+    are_corrections = all(isinstance(each, Correction | Votes | None) for each in proposals)
+    if not are_corrections or not isinstance(model, Predictor | Adapted | EachLabel | Informed):
         raise ValueError("this result is a new model and no correction of scores; use predict")
     convention = model.predictor.convention
-    is_logits = output == "logits" or (
-        output is None
-        and convention.output == "logits"
-        and isinstance(model.predictor.model, Scores)
-    )
-    given, classes = in_node_order(given, as_data(graph)), Schema.of(model).class_names
-    if hasattr(given, "columns"):
-        names = [str(name).removeprefix("p_") for name in given.columns]
-        if (
-            classes
-            and len(names) > 1
-            and sorted(names) != sorted(classes)
-            and not all(map(str.isdecimal, names))
-        ):
-            raise ValueError(
-                f"the scores are of {listed(names)}, and the model's classes {listed(classes)}"
-            )
-        given = (
-            given.iloc[:, [*map(names.index, classes)]]
-            if classes and sorted(names) == sorted(classes)
-            else given
-        )
-    scores = checked_scores(
-        given, "logits" if is_logits else "multilabel" if convention.is_multilabel else None
-    )
+    had_logits = convention.output == "logits" and isinstance(model.predictor.model, Scores)
+    is_logits = output == "logits" or (output is None and had_logits)
+    given = _in_class_order(in_node_order(given, as_data(graph)), Schema.of(model).class_names)
+    stated = "logits" if is_logits else "multilabel" if convention.is_multilabel else None
+    scores = checked_scores(given, stated)
     logits = as_logits(scores, replace(convention, gives_probabilities=not is_logits))
     if isinstance(model, Predictor):
         return logits
     kind, data = convention.node_type, as_data(graph)
-    if any(
-        part.config["num_features"]
-        for part in model.modules()
-        if isinstance(part, Correction | Informed)
-    ):
+    parts = [part for part in model.modules() if isinstance(part, Correction | Informed)]
+    if any(part.config["num_features"] for part in parts):
         data = Schema.of(model).matched(data, kind)
     else:
         data = with_scores(scores, data, kind)
@@ -132,6 +108,17 @@ def corrected(
 
 
 def probabilities_of(logits: Tensor, is_multilabel: bool) -> Tensor:
-    return ranks.all_gather(
-        nodes.mapped(torch.sigmoid if is_multilabel else softmax, logits.detach())
-    )
+    squash = torch.sigmoid if is_multilabel else softmax
+    return ranks.all_gather(nodes.mapped(squash, logits.detach()))
+
+
+def _in_class_order(given: Any, classes: list[str] | None) -> Any:
+    """A data frame's columns name the model's classes, unless they are only numbered."""
+    names = [str(name).removeprefix("p_") for name in getattr(given, "columns", ())]
+    if classes and sorted(names) == sorted(classes):
+        return given.iloc[:, [*map(names.index, classes)]]
+    if classes and len(names) > 1 and not all(map(str.isdecimal, names)):
+        raise ValueError(
+            f"the scores are of {listed(names)}, and the model's classes {listed(classes)}"
+        )
+    return given

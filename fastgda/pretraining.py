@@ -100,9 +100,8 @@ def pretrain(
             )
         split = held_out_split(labels.to(run.device))
         tails, schema = _heavy_tails(graph, schema)
-        graph = (
-            graph if tails is None else replace(graph, x=tails.to(graph.x.device)(graph.x.float()))
-        )
+        if tails is not None:
+            graph = replace(graph, x=tails.to(graph.x.device)(graph.x.float()))
 
         def train(kind: str, stage: str) -> tuple[float, Backbone]:
             width, rate = (64, 1e-2) if kind == "residual" else (128, 3e-3)
@@ -121,24 +120,15 @@ def pretrain(
 
         stages = {kind: f"pretrain {kind}" for kind in _CANDIDATES}
         stages = stages if backbone == "auto" else {backbone: "pretrain"}
-        settings = [
-            backbone,
-            hidden,
-            layers,
-            dropout,
-            epochs,
-            patience,
-            learning_rate,
-            weight_decay,
-        ]
+        settings = [backbone, hidden, layers, dropout, epochs, patience]
+        settings += [learning_rate, weight_decay]
         with run.resumable(checkpoint, data=[graph, labels], settings=settings):
             _, model = min([train(*each) for each in stages.items()], key=lambda each: each[0])
             model.take_logs(tails and tails.to(run.device))
             schema.attach(model.eval())
             mask = None if split[0] is split[1] else split[1] >= 0
-            profile(model, source, mask=mask, device=run.device, memory_limit=memory_limit).attach(
-                model
-            )
+            found = profile(model, source, mask=mask, device=run.device, memory_limit=memory_limit)
+            found.attach(model)
         return model
 
 

@@ -59,16 +59,13 @@ def profile(
     """
     job = opened(model, source, Stated(call, output, node_type), is_source=True)
     job = job._replace(model=base_of(job.model))
-    options: dict[str, Any] = {"device": device, "memory_limit": memory_limit}
     logits, scorer, _ = predict_logits(job, device, memory_limit)
     if scorer.convention.is_multilabel:
         raise ValueError(
             "a profile needs one class for each node, and this model has independent labels"
         )
     graph, is_whole = job.graph.to(torch.device("cpu"), job.dtype), isinstance(scorer, WholeScorer)
-    labels = checked_labels(
-        source, scorer.scored if isinstance(scorer, WholeScorer) else graph
-    ).cpu()
+    labels = checked_labels(source, getattr(scorer, "scored", graph)).cpu()
     scored = labels >= 0 if mask is None else _checked_mask(mask, labels >= 0)
     # An outlier makes the model wildly sure of its neighbours too, so they are scored without it.
     kept = None if is_whole else usual_nodes(graph, graph, labels)
@@ -88,6 +85,7 @@ def profile(
     pick = partial(sampled, among=scored)
     temperature, bias = fit_calibration(pick(logits), pick(labels), held_out=mask is not None)
     own = (logits / temperature + torch.tensor(bias)).softmax(1)
+    confidence = own.gather(1, logits.argmax(1, True))
     degrees = graph.edge_index[1].bincount(minlength=graph.num_nodes).sort().values
     found = Profile(
         nodes=graph.num_nodes,
@@ -101,9 +99,7 @@ def profile(
         feature_mean=_plain(summary.mean),
         feature_std=_plain(summary.std),
         feature_nonzeros=_plain(summary.nonzeros),
-        confidence=None
-        if mask is None
-        else float(own.gather(1, logits.argmax(1, True))[scored].mean()),
+        confidence=None if mask is None else float(confidence[scored].mean()),
         homophily=summary.homophily,
         log_degree=summary.log_degree,
         feature_log_mean=_plain(summary.log_mean * is_common),
@@ -111,20 +107,10 @@ def profile(
     )
     if mask is None or is_whole:
         return found
-    usual = graph.fields.data(
-        graph.x if job.graph.x.is_floating_point() else graph.x.to(job.graph.x.dtype),
-        graph.edge_index,
-        graph.edge_weight,
-    )
-    result = adapt(
-        job.model,
-        usual,
-        profile=found,
-        **job.stated._asdict(),
-        distributed=False,
-        progress=False,
-        **options,
-    )
+    x = graph.x if job.graph.x.is_floating_point() else graph.x.to(job.graph.x.dtype)
+    usual = graph.fields.data(x, graph.edge_index, graph.edge_weight)
+    options: Any = job.stated._asdict() | {"device": device, "memory_limit": memory_limit}
+    result = adapt(job.model, usual, profile=found, distributed=False, progress=False, **options)
     weight = result.report.decisions[0].scores["weight"]
     return _rehearsed(
         found, weight, own[scored], result.probabilities.cpu()[scored], labels[scored]

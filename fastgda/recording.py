@@ -40,16 +40,11 @@ def record(
     is_multilabel = scorer.convention.is_multilabel
     if is_multilabel:
         before, after = before > 0.5, after > 0.5
-        shares, changed = (
-            [p.sum(0).cpu().double() / len(p) for p in (before, after)],
-            (before != after).any(1),
-        )
+        counts, changed = [p.sum(0) for p in (before, after)], (before != after).any(1)
     else:
         before, after = before.argmax(1), after.argmax(1)
-        shares = [
-            torch.bincount(p, minlength=classes).cpu().double() / len(p) for p in (before, after)
-        ]
-        changed = before != after
+        counts, changed = [p.bincount(minlength=classes) for p in (before, after)], before != after
+    shares = [each.cpu().double() / len(after) for each in counts]
     return Report(
         method=method.name,
         settings=plain(asdict(method)),
@@ -91,9 +86,9 @@ def record(
 
 def vanished_classes(scores: Tensor, profile: Profile | None, names: list[str]) -> list[str]:
     """A shift can hide a class from the model, and without labels that looks like its absence."""
-    expected = (
-        zip(names, scores.mean(0).tolist(), profile.class_shares, strict=True) if profile else ()
-    )
+    if profile is None:
+        return []
+    expected = zip(names, scores.mean(0).tolist(), profile.class_shares, strict=True)
     return [
         f"The model finds {now:.1%} of the nodes to be {name!r}, against {before:.1%} in training. "
         "If it has not become so rare, give some labels or the class shares."

@@ -106,10 +106,8 @@ class Result(Scored):
     @torch.no_grad()
     def correct(self, scores: Any, graph: AnyGraph, *, output: OutputKind | None = None) -> Tensor:
         """The (n, C) adapted probabilities for the same model's other `scores`, as of tomorrow."""
-        return probabilities_of(
-            corrected(self.model, scores, graph, output).to(self.probabilities),
-            self.report.is_multilabel,
-        )
+        logits = corrected(self.model, scores, graph, output).to(self.probabilities)
+        return probabilities_of(logits, self.report.is_multilabel)
 
     def export(self, path: str | Path, *, overwrite: bool = False) -> list[str]:
         """Write `model` as a `torch.export` (.pt2) or ONNX (.onnx) program that gives logits.
@@ -176,8 +174,5 @@ def load(
         'auto'
     """
     saved = read_run(path)
-    return Result(
-        model=decode_model(saved, model, call, proposal),
-        **decode_scores(saved),
-        **decode_graph(saved),
-    )
+    model = decode_model(saved, model, call, proposal)
+    return Result(model=model, **decode_scores(saved), **decode_graph(saved))

@@ -6,6 +6,8 @@ import torch_geometric.nn as pyg
 from torch import nn
 from torch_geometric.data import Data
 
+from fastgda.graph.checks import check_values, unread_graph
+
 WIDTH, CLASSES = 20, 3
 
 
@@ -24,6 +26,12 @@ def messy_graph(n=90, *, weighted=False, directed=False, density=1.0, width=WIDT
 def call(model, graph):
     weight = () if graph.edge_weight is None else (graph.edge_weight,)
     return model(graph.x, graph.edge_index, *weight)
+
+
+def as_graph(data, device=None, dtype=torch.float32):
+    """As a method gets it."""
+    check_values(graph := unread_graph(data), dtype)
+    return graph.to(device or graph.x.device, dtype)
 
 
 class TwoLayers(nn.Module):

@@ -9,12 +9,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import fastgda
 from fastgda import GraphCTA
-from fastgda.graph.checks import as_graph
 from fastgda.methods.base import Problem
 from fastgda.methods.graphcta.trainer import Alternation
 from fastgda.models.network import Network
 from fastgda_kernels.backends import force
-from tests.examples import MODELS, messy_graph
+from tests.examples import MODELS, as_graph, messy_graph
 from tests.oracles.compare import assert_near
 from tests.scale import cases
 from tests.scale.test_ranks import torchrun
@@ -85,7 +84,7 @@ def test_cuda_graphs_are_recorded_and_change_nothing(name):
     states = []
     for recorded in True, False:
         torch.manual_seed(0)
-        trainer = trainer_on("cuda", name, replace(ONE_ROUND, cuda_graphs=recorded))
+        trainer = trainer_on("cuda", name, replace(ONE_ROUND, rounds=4, cuda_graphs=recorded))
         for index in range(4):
             torch.manual_seed(index)
             trainer.step(index)

@@ -7,9 +7,8 @@ from torch_geometric.data import Data
 
 import fastgda
 from fastgda import GMMDA, GraphCTA
-from fastgda.graph.checks import as_graph
 from fastgda.graph.odd_nodes import usual_nodes
-from tests.examples import call
+from tests.examples import as_graph, call
 from tests.jobs import gain, pretrained
 from tests.oracles.compare import assert_near
 

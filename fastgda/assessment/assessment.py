@@ -114,14 +114,12 @@ class Assessment:
 
     def __repr__(self) -> str:
         at = "" if self.threshold is None else f" at {self.threshold:g}"
+        shares = [*(self.class_shares or {}).items()][:_PRINTED]
         figures = {
             "accuracy": self.accuracy,
             f"precision of {self.positive_class!r}{at}": self.precision,
             f"recall of {self.positive_class!r}{at}": self.recall,
-            **{
-                f"share of {name!r}": each
-                for name, each in [*(self.class_shares or {}).items()][:_PRINTED]
-            },
+            **{f"share of {name!r}": each for name, each in shares},
         }
         lines = [f"{name}: {each}" for name, each in figures.items() if each]
         lines += [f"drift {each.drift:.2f}: {each}" for each in self.alarms[:_PRINTED]]
@@ -135,9 +133,8 @@ def positive_class_of(
 ) -> int:
     """The one stated, or the rarest: in the training graph, or else by the model's scores."""
     if stated is None:
-        return int(
-            (own.mean(0) if profile is None else torch.tensor(profile.class_shares)).argmin()
-        )
+        shares = own.mean(0) if profile is None else torch.tensor(profile.class_shares)
+        return int(shares.argmin())
     if isinstance(stated, int) and 0 <= stated < len(names):
         return stated
     if str(stated) not in names:
@@ -168,15 +165,11 @@ def assessed(
         return Answers(classes, flagged, belief)
 
     sample, found, gain = sampled(scores), Estimates(None, None, None, []), None
-    has_profile = (
-        profile is not None and profile.accuracy is not None and profile.confidence is not None
-    )
+    has_profile = profile is not None and None not in (profile.accuracy, profile.confidence)
     is_sample = labels is not None and labels.origin != "other"
     picked = 0 if labels is None else len(labels.rows) - is_sample * len(labels.sample().rows)
-    has_own_labels, labels = (
-        labels is not None and labels.held_out is not None,
-        labels and labels.sample(),
-    )
+    has_own_labels = labels is not None and labels.held_out is not None
+    labels = labels and labels.sample()
     if labels is not None and is_sample and (len(labels.rows) >= FEWEST_LABELS or not has_profile):
         labelled, is_fitted = scores[labels.rows], labels.held_out is not None
         beliefs = [sample, labelled] if is_fitted else _recalibrated(sample, labelled, labels)
@@ -185,11 +178,8 @@ def assessed(
         if is_fitted:
             was, now = (p.argmax(1) == labels.classes for p in (own[labels.rows], labelled))
             gain = gain_on(was, now, labels.weights)
-        how = (
-            "drawn by to_label"
-            if labels.origin == "to_label"
-            else "taken to be a random sample of the nodes"
-        )
+        is_drawn = labels.origin == "to_label"
+        how = "drawn by to_label" if is_drawn else "taken to be a random sample of the nodes"
         basis = f"Estimates with 90% intervals, from {len(labels.rows):,} labels that were {how}."
     elif profile is not None and has_profile:
         before = sampled(own)
@@ -212,21 +202,11 @@ def assessed(
         basis += " The estimates are for the nodes that have no label."
 
     shares = dict(zip(class_names, found.shares, strict=True)) if found.shares else None
-    precision = found.precision and found.precision.among(
-        int(answers(scores, scores).flagged.sum())
-    )
+    flagged = int(answers(scores, scores).flagged.sum())
+    precision = found.precision and found.precision.among(flagged)
     recall = found.recall and found.recall.among(found.shares[positive].value * len(scores))
-    return Assessment(
-        found.accuracy,
-        precision,
-        recall,
-        shares,
-        gain,
-        class_names[positive],
-        threshold,
-        basis,
-        tuple(moved),
-    )
+    estimates = found.accuracy, precision, recall, shares, gain
+    return Assessment(*estimates, class_names[positive], threshold, basis, tuple(moved))
 
 
 def _recalibrated(sample: Tensor, labelled: Tensor, labels: Labels) -> list[Tensor]:

@@ -38,9 +38,8 @@ def summary_of(graph: Graph, answers: Tensor | None, among: Tensor | None = None
         matrix = graph.matrix
     else:
         x = nodes.sample(graph.x, _SAMPLED_ROWS, among).float()
-        matrix = FeatureMatrix(
-            x if x.is_sparse else x.nan_to_num(), graph.is_thin and x.shape[1] > 0
-        )
+        x = x if x.is_sparse else x.nan_to_num()
+        matrix = FeatureMatrix(x, graph.is_thin and x.shape[1] > 0)
     mean, variance, used = matrix.moments()
     values = matrix.x if matrix.pattern is None else matrix.values[:, None]
     logs = values.abs().log_().nan_to_num_(neginf=0)
@@ -93,31 +92,20 @@ def drift_of(
         size[fewer < FEWEST_NONZEROS - 0.5] = -torch.inf
         effects["typical size"] = size, log_mean.exp(), now.log_mean.exp()
     sizes, sources, currents = (torch.stack(each) for each in zip(*effects.values(), strict=True))
-    largest, which = sizes.max(0, keepdim=True)
+    which = sizes.argmax(0, keepdim=True)
     names = names or [f"x{i}" for i in range(len(mean))]
     measures = [[*effects][each] for each in which[0].tolist()]
-    columns = (
-        each[0].tolist() for each in (largest, sources.gather(0, which), currents.gather(0, which))
-    )
+    columns = (each.gather(0, which)[0].tolist() for each in (sizes, sources, currents))
     found = [Drift(n, d, m, s, c) for n, m, d, s, c in zip(names, measures, *columns, strict=True)]
 
     def own_name(name: str) -> str:
         return f"{name} in the graph" if name in names else name
 
     if profile.log_degree and (profile.mean_degree or now.log_degree[0]):
-        (before, spread), (after, other) = (
-            torch.tensor(each) for each in (profile.log_degree, now.log_degree)
-        )
+        (before, spread), (after, other) = torch.tensor([profile.log_degree, now.log_degree])
         effect = float(_apart(before, after, spread, other, _LEAST_LOG_STD)) - error
-        found.append(
-            Drift(
-                own_name("degree"),
-                effect,
-                "typical size",
-                float(before.expm1()),
-                float(after.expm1()),
-            )
-        )
+        degrees = float(before.expm1()), float(after.expm1())
+        found.append(Drift(own_name("degree"), effect, "typical size", *degrees))
     if profile.homophily is not None and now.homophily is not None:
         effect = float(_angle(*torch.tensor([profile.homophily, now.homophily])))
         effect -= max(error, margin * (2 / now.hubs) ** 0.5)

@@ -59,11 +59,9 @@ class Answers(NamedTuple):
 def from_labels(every: Answers, labelled: Answers, labels: Labels, positive: int) -> Estimates:
     """Prediction-powered inference (Angelopoulos et al., 2023): what the beliefs expect of all
     nodes, plus the mean error that they make on the labelled ones."""
-    classes, weights, count = (
-        every.belief.shape[1],
-        labels.weights.to(every.belief),
-        len(labels.rows),
-    )
+    classes = every.belief.shape[1]
+    weights = labels.weights.to(every.belief)
+    count = len(labels.rows)
     # The beliefs were fitted to these labels: either by cross-validation, whose variance is larger
     # than it looks (Nadeau and Bengio, 2003), or with a sharpness and a bias for each class.
     optimism = FOLDS / (FOLDS - 1) if labels.held_out is not None else 1 + (1 + classes) / count
@@ -125,14 +123,10 @@ def from_profile(own: Answers, final: Answers, profile: Profile, positive: int) 
     gain = sureness(final.belief, final) - sureness(final.belief, own)
     moved = float((own.belief.mean(0) - source).abs().sum()) / 2
     sampling = 2 * profile.accuracy * (1 - profile.accuracy) / profile.held_out
-    error = (
-        sampling + _LEAST_ERROR**2 + _PER_SIGN**2 * (changes[0] ** 2 + moved**2 + gain**2)
-    ) ** 0.5
+    signs = changes[0] ** 2 + moved**2 + gain**2
+    error = (sampling + _LEAST_ERROR**2 + _PER_SIGN**2 * signs) ** 0.5
     value = profile.accuracy + sum(changes) / 4 + gain
-    accuracy = Estimate(
-        *(min(max(each, 0), 1) for each in (value, value - Z * error, value + Z * error))
-    )
-
+    accuracy = Estimate(*(min(max(value + side * Z * error, 0), 1) for side in (0, -1, 1)))
     beliefs = own_readings if final.belief is own.belief else readings(final.belief)
 
     def between(values: list[Tensor], count: float) -> Estimate:
@@ -146,15 +140,11 @@ def from_profile(own: Answers, final: Answers, profile: Profile, positive: int) 
     held, flags = profile.held_out, final.flagged
     shares = [between([each[:, c].mean() for each in beliefs], held) for c in range(len(source))]
     chances = [each[:, positive] for each in beliefs]
-    precision = (
-        between([each[flags].mean() for each in chances], held * float(flags.sum()) / len(flags))
-        if flags.any()
-        else None
-    )
-    recall = between(
-        [each[flags].sum() / each.sum().clamp(min=1e-9) for each in chances],
-        held * float(source[positive]),
-    )
+    precision = None
+    if count := held * float(flags.sum()) / len(flags):
+        precision = between([each[flags].mean() for each in chances], count)
+    recalls = [each[flags].sum() / each.sum().clamp(min=1e-9) for each in chances]
+    recall = between(recalls, held * float(source[positive]))
     return Estimates(accuracy, precision, recall, shares)
 
 

@@ -32,8 +32,6 @@ def crossings(before: Tensor, after: Tensor, threshold: float) -> Crossings:
     """Of one class's probabilities."""
     was, is_now = before >= threshold, after >= threshold
     up, down = (mask.nonzero()[:, 0] for mask in (is_now & ~was, was & ~is_now))
-    up, down = (
-        rows[(after - before)[rows].abs().argsort(descending=True, stable=True)]
-        for rows in (up, down)
-    )
+    moves = (after - before).abs()
+    up, down = (rows[moves[rows].argsort(descending=True, stable=True)] for rows in (up, down))
     return Crossings(threshold, int(was.sum()), int(is_now.sum()), up, down)

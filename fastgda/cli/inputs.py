@@ -28,14 +28,8 @@ Encoding = Annotated[
     str | None, Option(help="Of text files, such as cp1252 or utf-16. By default UTF-8.")
 ]
 
-_LISTS: tuple[str, ...] = (
-    "feature_names",
-    "ignore_columns",
-    "category_columns",
-    "class_names",
-    "edge_columns",
-)
-_LISTS += ("edge_feature_columns", "edge_types")
+_LISTS = ["feature_names", "ignore_columns", "category_columns", "class_names"]
+_LISTS += ["edge_columns", "edge_feature_columns", "edge_types"]
 
 
 @dataclass
@@ -187,10 +181,8 @@ def load_inputs(
 
     module = None if is_table_name(model) and not own.model_class else own.load(model)
     kind = Stated(node_type=types.node_type).completed_by(module).node_type
-    tables, options = (
-        types.tables(nodes, edges, kind),
-        {"output": own.output, "node_type": kind, "fast": own.fast},
-    )
+    tables = types.tables(nodes, edges, kind)
+    options = {"output": own.output, "node_type": kind, "fast": own.fast}
     if module is not None:
         reading.name(module)
         return Loaded(module, reading.read(*tables, module, labelled=False), options)

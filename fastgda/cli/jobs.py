@@ -178,24 +178,14 @@ def adapt(
             if stated["node_type"] is not None:
                 raise ValueError("a source with several types is given in Python, as source=")
             options["source"] = reading.read(source_nodes, source_edges, module, labelled=True)
-        result = fastgda.adapt(
-            module,
-            target,
-            settings,
-            **stated,
-            embedding=embedding,
-            class_shares=shares,
-            batch_size=batch_size,
-            **options,
-        )
+        options |= {"embedding": embedding, "class_shares": shares, "batch_size": batch_size}
+        result = fastgda.adapt(module, target, settings, **stated, **options)
         if not writes:
             raise Exit
         breaches = limits.breaches(result.assessment) if limits else []
-        others = [
-            str(each)
-            for each in (evidence.labels, evidence.picked, source_nodes, source_edges)
-            if each
-        ]
+        others = map(
+            str, filter(None, [evidence.labels, evidence.picked, source_nodes, source_edges])
+        )
         record = replace(
             result.report,
             inputs=(str(model), *(result.report.inputs or [str(nodes)]), *others),

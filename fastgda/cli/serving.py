@@ -91,11 +91,8 @@ def predict(
         overwrite=overwrite,
     )
     tally = Tally.of(store)
-    lines = [
-        f"Scored {count:,} nodes.",
-        *(f"  note: {note}" for note in tally.notes + tally.cautions),
-        f"scores: {out}",
-    ]
+    notes = (f"  note: {note}" for note in tally.notes + tally.cautions)
+    lines = [f"Scored {count:,} nodes.", *notes, f"scores: {out}"]
     return Answer("\n".join(lines), {"scores": out, "nodes": count, "tally": asdict(tally)})
 
 
@@ -116,14 +113,9 @@ def assess(
 ) -> Answer:
     """Estimate how good a model's scores are on a graph, and rank what has drifted."""
     loaded = load_inputs(model, nodes, edges, own, reading, types)
-    assessment = fastgda.assess(
-        loaded.model,
-        loaded.graph,
-        **loaded.options | evidence.options(loaded, listing, reading),
-        device=device,
-        memory_limit=memory_limit,
-        batch_size=batch_size,
-    )
+    options = loaded.options | evidence.options(loaded, listing, reading)
+    options |= {"device": device, "memory_limit": memory_limit, "batch_size": batch_size}
+    assessment = fastgda.assess(loaded.model, loaded.graph, **options)
     breaches = limits.breaches(assessment)
     return Answer(str(assessment), assessment.to_dict() | {"breaches": breaches}, breaches)
 

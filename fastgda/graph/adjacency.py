@@ -157,11 +157,8 @@ class Adjacency:
         source, target = self.edge_index
         loops = (source == target).nonzero()[:, 0]
         nodes, which = source[loops].long().unique(return_inverse=True)
-        return (
-            source != target,
-            nodes - self._first,
-            torch.zeros_like(nodes).scatter_reduce(0, which, loops, "amax"),
-        )
+        last = torch.zeros_like(nodes).scatter_reduce(0, which, loops, "amax")
+        return source != target, nodes - self._first, last
 
     def _remembered(
         self, kind: Any, weight: Tensor | None, compute: Callable[[], Tensor]

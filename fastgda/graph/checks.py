@@ -19,15 +19,6 @@ type AnyGraph = Data | HeteroData | Sequence[Data]
 _PIECE = 1 << 22  # numbers checked at a time
 
 
-def as_graph(
-    data: Data, device: torch.device | None = None, dtype: torch.dtype = torch.float32
-) -> Graph:
-    """Check `data` and bring all of it to a device and a type."""
-    graph = unread_graph(data)
-    check_values(graph, dtype)
-    return graph.to(device or graph.x.device, dtype)
-
-
 def unread_graph(
     data: AnyGraph, node_type: str | None = None, *, any_features: bool = False
 ) -> Graph:
@@ -102,12 +93,8 @@ def checked_labels(source: AnyGraph, graph: Graph) -> Tensor:
     """The (n,) int64 labels of a source graph, on the device of its features."""
     if isinstance(source, Data | HeteroData):
         y = getattr(scored_store(source, graph.fields.node_type), "y", None)
-    else:
-        y = (
-            None
-            if source[0].y is None
-            else torch.cat([torch.as_tensor(g.y).view(-1) for g in source])
-        )
+    elif (y := source[0].y) is not None:
+        y = torch.cat([torch.as_tensor(each.y).view(-1) for each in source])
     if y is None:
         raise ValueError("the source graph has no labels y")
     y = torch.as_tensor(y)

@@ -42,12 +42,11 @@ class GraphEdits:
         if shard.edge_numbers is None:
             return self
         factor, removed, added, weight = self.factor, self.removed, self.added, self.added_weight
+        numbers = None if removed is None else shard.edge_numbers[removed].long()
         return GraphEdits(
             None if factor is None else batches.gathered(factor),
             self.basis,
-            None
-            if removed is None
-            else ranks.all_gather(shard.edge_numbers[removed].long()).sort()[0],
+            None if numbers is None else ranks.all_gather(numbers).sort()[0],
             None if added is None else ranks.all_gather(added.T).T.contiguous(),
             None if weight is None else ranks.all_gather(weight),
         )
@@ -74,10 +73,8 @@ class GraphEdits:
             edge_index, weight = edge_index[:, kept], None if weight is None else weight[kept]
             fields = fields.on(None, kept)
         if self.added is not None and self.added.numel():
-            edge_index, fields = (
-                torch.cat([edge_index, self.added], 1),
-                replace(fields, of_edges={}),
-            )
+            edge_index = torch.cat([edge_index, self.added], 1)
+            fields = replace(fields, of_edges={})
         if weight is not None and self.added_weight is not None:
             weight = torch.cat([weight, self.added_weight])
         return Graph(graph.x, edge_index, weight, fields=fields)

@@ -113,13 +113,8 @@ class Graph:
             fields = fields.on(kept, inside)
             paths = self.paths and [self.paths[node] for node in numbers.tolist()]
         graph = with_edges(x.coalesce() if x.is_sparse else x, edge_index, weight)
-        return replace(
-            graph,
-            is_thin=is_mostly_zeros(self.x),
-            paths=paths,
-            backbone=self.backbone,
-            fields=fields,
-        )
+        is_thin = is_mostly_zeros(self.x)
+        return replace(graph, is_thin=is_thin, paths=paths, backbone=self.backbone, fields=fields)
 
     def to(self, device: torch.device, dtype: torch.dtype) -> "Graph":
         """Ready to be worked on. In batches, dense features are never copied into memory."""
@@ -146,10 +141,10 @@ def with_edges(x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None)
     if ranks.world_size() == 1:
         return Graph(x, edge_index, edge_weight)
     nodes, starts = ranks.all_count(x), ranks.all_starts(edge_index.shape[1])
-    numbers = starts[ranks.rank()], starts[ranks.rank() + 1]
+    own = starts[ranks.rank() : ranks.rank() + 2]
     values = [
         edge_index,
-        torch.arange(*numbers, dtype=index_type(starts[-1]), device=edge_index.device),
+        torch.arange(*own, dtype=index_type(starts[-1]), device=edge_index.device),
     ]
     values += [] if edge_weight is None else [edge_weight]
     edge_index, edge_numbers, *weight = routed(

@@ -121,9 +121,8 @@ class FeatureMatrix:
         if self.pattern is None:
             mean = nodes.mean(self.x)
             squares = nodes.summed(lambda x: (x - mean).square_().sum(0), self.x)
-            return Moments(
-                mean, squares / n, nodes.summed(lambda x: x.sign().abs_().sum(0), self.x)
-            )
+            used = nodes.summed(lambda x: x.sign().abs_().sum(0), self.x)
+            return Moments(mean, squares / n, used)
         columns, values = self.pattern.columns, self.values[:, None]
         mean, used = ranks.all_sum(columns.sum(values)) / n, columns.sum((values != 0).to(values))
         zeros = len(self.x) - columns.pointer.diff()[:, None]

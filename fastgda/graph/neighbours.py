@@ -41,10 +41,8 @@ class Neighbours:
 
     def _walk(self, scores: Tensor, restart: float) -> Tensor:
         n, halo = len(scores), self._halo
-        step_weight, result = (
-            (1 - restart) / (1 + self.degree.to(scores)),
-            empty(scores.shape, scores),
-        )
+        step_weight = (1 - restart) / (1 + self.degree.to(scores))
+        result = empty(scores.shape, scores)
         size, outbox = self._columns * scores.shape[1], halo.outbox(scores) if halo else None
         if len(self._room) < 2 * size:  # kept between calls, as fresh memory is slow to write
             self._room = empty((2 * size,), scores)

@@ -48,11 +48,8 @@ class Link:
         """Of the nodes that `total` gives rows for."""
         if is_recording():
             return self.total(like.new_ones(self.sizes[not outwards], 1), outwards)
-        return (
-            (self._pattern.rows if outwards else self._pattern.columns)
-            .pointer.diff()
-            .to(like)[:, None]
-        )
+        groups = self._pattern.rows if outwards else self._pattern.columns
+        return groups.pointer.diff().to(like)[:, None]
 
     def mean(self, values: Tensor, outwards: bool, alone: Tensor | None = None) -> Tensor:
         """A node without edges gets its row of `alone`, or zeros."""
@@ -80,16 +77,12 @@ class Undirected(Link):
     def total(self, values: Tensor, outwards: bool) -> Tensor:
         if is_recording() or values.requires_grad:
             return super().total(values, outwards)
-        return self.lists.sum(
-            values, 0.0, torch.empty_like(values := values.contiguous()), None, None
-        )
+        return self.lists.sum(values, 0.0, values.new_empty(values.shape), None, None)
 
     def degree(self, like: Tensor, outwards: bool) -> Tensor:
-        return (
-            super().degree(like, outwards)
-            if is_recording()
-            else self.lists.pointer.diff().to(like)[:, None]
-        )
+        if is_recording():
+            return super().degree(like, outwards)
+        return self.lists.pointer.diff().to(like)[:, None]
 
     @cached_property
     def lists(self) -> Lists:
@@ -108,11 +101,9 @@ class Relations:
     def __init__(
         self, edge_index: Tensor, edge_weight: Tensor | None, fields: Fields | None, nodes: int
     ) -> None:
-        self._edge_index, self._weight, self._fields = (
-            edge_index,
-            edge_weight,
-            Fields() if fields is None else fields,
-        )
+        self._edge_index = edge_index
+        self._weight = edge_weight
+        self._fields = Fields() if fields is None else fields
         self._nodes, self._links = nodes, dict[str, Link]()
 
     @classmethod
@@ -142,19 +133,16 @@ class Relations:
     def degree(self, like: Tensor, paths: Sequence[Path] | None = None) -> Tensor:
         """(n, 1): the mean over those relations."""
         degrees = [self.link(path[0][0]).degree(like, False) for path in self._shortest(paths)]
-        return (
-            sum(degrees[1:], degrees[0]) / len(degrees)
-            if degrees
-            else like.new_zeros(like.shape[0], 1)
-        )
+        if not degrees:
+            return like.new_zeros(like.shape[0], 1)
+        return sum(degrees[1:], degrees[0]) / len(degrees)
 
     def total(self, values: Tensor, paths: Sequence[Path]) -> Tensor:
         """Over all paths, the sum of the others' rows. Those that come back share one vote."""
         sums = torch.zeros_like(values)
         for path in paths:
-            sums = sums + self.mean_of_others(values, path) * (
-                self.link(path[0][0]).degree(values, False) + 1
-            )
+            count = self.link(path[0][0]).degree(values, False) + 1
+            sums = sums + self.mean_of_others(values, path) * count
         return sums
 
     def _shortest(self, paths: Sequence[Path] | None) -> list[Path]:
@@ -167,9 +155,8 @@ class Relations:
         if not isinstance(fields, TypedFields):
             types = fields.of_edges.get("edge_type")
             if types is None or types.dim() != 1 or types.is_floating_point():
-                return [
-                    ([[None, False]], back) for back in (False, True) if self._edge_index.numel()
-                ]
+                has_edges = self._edge_index.numel()
+                return [([[None, False]], back) for back in (False, True) if has_edges]
             kinds, counts = types.unique(return_counts=True)
             common = kinds[counts.argsort(descending=True, stable=True)].tolist()
             return [([[kind, False]], False) for kind in common[:_MOST_PATHS]]
@@ -217,11 +204,8 @@ class Relations:
             if source == target:
                 return Undirected(edges, sizes[source])
             near, far = (target, source) if is_reversed else (source, target)
-            return Link(
-                edges[int(is_reversed)],
-                edges[1 - is_reversed],
-                (sizes.get(near, 0), sizes.get(far, 0)),
-            )
+            ends = edges[int(is_reversed)], edges[1 - is_reversed]
+            return Link(*ends, (sizes.get(near, 0), sizes.get(far, 0)))
         masks = [] if self._weight is None else [self._weight != 0]
         masks += [] if relation is None else [fields.of_edges["edge_type"] == relation]
         if masks:

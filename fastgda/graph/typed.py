@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import product
 from typing import Any
 
 import torch
@@ -31,15 +32,9 @@ class TypedFields(Fields):
 
     @classmethod
     def of_types(cls, data: HeteroData, node_type: str) -> "TypedFields":
-        left_out = {(key, name) for key in data.node_types for name in APART}
-        stores = {
-            key: {
-                name: store[name]
-                for name in store.keys()  # noqa: SIM118
-                if (key, name) not in {*left_out, (node_type, "x")}
-            }
-            for key, store in (*data.node_items(), *data.edge_items())
-        }
+        stores = {key: store.to_dict() for key, store in (*data.node_items(), *data.edge_items())}
+        for key, name in *product(data.node_types, APART), (node_type, "x"):
+            stores.get(key, {}).pop(name, None)
         whole = {name: value for name, value in data.stores[0].items() if name not in APART}
         sizes = {key: store.num_nodes or 0 for key, store in data.node_items()}
         return cls(of_whole=whole, scored=node_type, stores=stores, sizes=sizes)
@@ -94,10 +89,8 @@ class TypedFields(Fields):
         """`edges` are the stand-ins of `sparse_projection`, which no model reads."""
         if nodes is None:
             return self
-        empty = torch.empty(len(nodes), 0)
-        return self.of_types(
-            self.data(empty, edges, None).subgraph({self.scored: nodes}), self.scored
-        )
+        data = self.data(torch.empty(len(nodes), 0), edges, None)
+        return self.of_types(data.subgraph({self.scored: nodes}), self.scored)
 
     def made_up(self, rows: Tensor, edge_index: Tensor) -> "TypedFields":
         """Every relation gets these edges."""
@@ -131,11 +124,8 @@ class TypedFields(Fields):
     def data(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None) -> HeteroData:
         data = HeteroData(**copy.copy(self.of_whole))
         for key, store in self._stores_with(x).items():
-            data[key].update(
-                store
-                if "x" in store or key not in self.sizes
-                else {**store, "num_nodes": self.sizes[key]}
-            )
+            lacks_size = "x" not in store and key in self.sizes
+            data[key].update({**store, "num_nodes": self.sizes[key]} if lacks_size else store)
         return data
 
     def sparse_projection(self) -> Tensor:

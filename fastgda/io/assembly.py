@@ -24,6 +24,7 @@ CANNOT_ADD = "to add nodes, the model must be trained on a node table; set unkno
 def fill_nodes(store: Any, rows: Nodes, node_ids: pa.Array, options: Options) -> Reading:
     """`node_ids` has those of the rows, and then any that were added."""
     added = len(node_ids) - len(rows.ids)
+    marks_added = options.before.marks_added if options.has_like else bool(added and rows.features)
     reading = replace(
         reading_of(options),
         id_column=rows.id_column,
@@ -31,9 +32,7 @@ def fill_nodes(store: Any, rows: Nodes, node_ids: pa.Array, options: Options) ->
         columns=tuple(part.column for part in rows.features),
         had_commas=rows.decimal == ",",
         left_out=options.before.left_out or rows.left_out,
-        marks_added=options.before.marks_added
-        if options.has_like
-        else bool(added and rows.features),
+        marks_added=marks_added,
     )
     if added and any(each.fill is None and each.kind != "category" for each in reading.columns):
         raise ValueError(CANNOT_ADD)
@@ -80,14 +79,8 @@ def link(graph: Any, edge_index: np.ndarray, weights: np.ndarray | None, directe
 def reading_of(options: Options) -> Reading:
     """Before any table is read."""
     carried = {name: getattr(options, name) for name in CARRIED_OVER}
-    return replace(
-        options.before,
-        columns=(),
-        marks_added=False,
-        tables={},
-        weight_column=options.weight_column,
-        **carried,
-    )
+    carried["weight_column"] = options.weight_column
+    return replace(options.before, columns=(), marks_added=False, tables={}, **carried)
 
 
 def tally_of(
@@ -98,11 +91,8 @@ def tally_of(
     others: Sequence[Encoded] = (),
 ) -> Tally:
     """`others` are the features of further node tables."""
-    parts = [
-        *(rows.features if rows else ()),
-        *others,
-        *(part for each in links for part in each.features),
-    ]
+    of_edges = [part for each in links for part in each.features]
+    parts = [*(rows.features if rows else ()), *others, *of_edges]
     unusual = [part for part in parts if part.unusual and options.has_like]
     return Tally(
         is_fitted_here=not options.has_like,

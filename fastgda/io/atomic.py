@@ -19,9 +19,8 @@ def check_writable(path: str | Path, *, overwrite: bool = False) -> None:
     if path.exists() and not overwrite:
         raise FileExistsError(f"{path} already exists; choose another name, or set overwrite")
     target = path.resolve()
-    if any(
-        name.lower() == MANIFEST or TENSORS.fullmatch(name) for name in (path.name, target.name)
-    ):
+    names = path.name, target.name
+    if any(name.lower() == MANIFEST or TENSORS.fullmatch(name) for name in names):
         raise ValueError(f"{path} is the name of a saved model's own file; choose another name")
     check_folder(target.parent, path)
 

@@ -37,9 +37,8 @@ def load_bundle(path: Path, options: Options) -> dict[str, Any]:
             else:
                 from scipy.io import loadmat
 
-                arrays = {
-                    name: a for name, a in loadmat(file, spmatrix=False).items() if name[:2] != "__"
-                }
+                found = loadmat(file, spmatrix=False)
+                arrays = {name: array for name, array in found.items() if name[:2] != "__"}
         except Exception as error:  # each decoder has its own errors for a damaged file
             raise ValueError(f"damaged, or not a plain {path.suffix} file ({error})") from None
     return _named_parts(arrays, options)
@@ -61,11 +60,10 @@ def _named_parts(arrays: dict[str, Any], options: Options) -> dict[str, Any]:
 
     unused, before = set(arrays) - set(options.ignore_columns), options.before
     label = None if options.labelled is False else options.label_column
-    weight = before.weight_column if options.weight_column is None else options.weight_column
     parts = {
         "x": part("x"),
         "y": part("y", label, before.label_column),
-        "edge_weight": part("edge_weight", weight),
+        "edge_weight": part("edge_weight", options.weights),
         "node_ids": part("node_ids", options.id_column),
     }
     if parts["x"] is None:
@@ -77,9 +75,7 @@ def _named_parts(arrays: dict[str, Any], options: Options) -> dict[str, Any]:
         parts["edges"] = part("edges", *ends[:1])
 
     rest = sorted(n for n in unused if arrays[n].dtype.kind in "iuf" or arrays[n].ndim == 2)
-    rest = [
-        name for name in rest if np.prod(arrays[name].shape) > 1 and name != options.label_column
-    ]
+    rest = [n for n in rest if np.prod(arrays[n].shape) > 1 and n != options.label_column]
     if parts["edges"] is None and rest:
         raise ValueError(
             f"no array is called edge_index, network or adj, and {listed(rest)} would be lost; set "

@@ -78,24 +78,19 @@ class Cells:
     def dates(self, date_format: str | None) -> tuple[np.ndarray, str | None]:
         """Days since 1970 in UTC, and the format of any text that was not in ISO's."""
         if not self.is_text:
-            stamps = (
-                self.array
-                if pa.types.is_timestamp(self.array.type)
-                else self.array.cast(pa.timestamp("ms"))
-            )
+            is_stamp = pa.types.is_timestamp(self.array.type)
+            stamps = self.array if is_stamp else self.array.cast(pa.timestamp("ms"))
             return _seconds(stamps) / DAY, None
-        seconds, date_format = parse_dates(
-            _without(self.filled, _NO_DATES), date_format, self.place
-        )
+        text = _without(self.filled, _NO_DATES)
+        seconds, date_format = parse_dates(text, date_format, self.place)
         return seconds / DAY, date_format
 
     def lists(self) -> np.ndarray | None:
         """(n, length), or None if the lists differ in length."""
         lists = self.array
         if self.is_text:
-            self._refuse(
-                pc.invert(pc.match_substring_regex(self.filled, _LIST)), "a list of numbers"
-            )
+            is_list = pc.match_substring_regex(self.filled, _LIST)
+            self._refuse(pc.invert(is_list), "a list of numbers")
             words = pc.utf8_trim(pc.replace_substring(self.filled, ",", " "), "[]{} \n\r\t")
             lists = pc.ascii_split_whitespace(words)
         lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
@@ -107,10 +102,8 @@ class Cells:
             raise ValueError(f"{self.place(int(lengths.argmax()))} or below: {error}") from None
         values = np.full((len(lists), lengths.max()), np.nan, np.float32)
         values[lengths > 0] = flat.reshape(-1, lengths.max())
-        if np.isinf(values).any():
-            raise ValueError(
-                f"{self.place(int(np.isinf(values).any(1).argmax()))}: a number is infinite"
-            )
+        if (is_infinite := np.isinf(values).any(1)).any():
+            raise ValueError(f"{self.place(int(is_infinite.argmax()))}: a number is infinite")
         return values
 
     def categories(self) -> tuple[pa.Array, np.ndarray]:
@@ -183,7 +176,5 @@ def _distinct(text: pa.Array) -> tuple[pa.Array, np.ndarray]:
 
 
 def _seconds(times: pa.ChunkedArray) -> np.ndarray:
-    return (
-        times.cast(pa.int64()).cast(pa.float64(), safe=False).to_numpy()
-        / _SECONDS_IN[times.type.unit]
-    )
+    counts = times.cast(pa.int64()).cast(pa.float64(), safe=False)
+    return counts.to_numpy() / _SECONDS_IN[times.type.unit]

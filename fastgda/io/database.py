@@ -11,11 +11,8 @@ BATCH_ROWS = 65_536  # small enough to stay in cache, and to share out among thr
 def connect() -> Any:
     import duckdb
 
-    settings: dict[str, Any] = {
-        "threads": torch.get_num_threads(),
-        "autoinstall_known_extensions": False,
-    }
-    database = duckdb.connect(config=settings)
+    config: Any = {"threads": torch.get_num_threads(), "autoinstall_known_extensions": False}
+    database = duckdb.connect(config=config)
     database.execute("SET enable_progress_bar = false")
     return database
 

@@ -40,9 +40,8 @@ def parse_dates(
         database.register("cells", pa.table({"cell": text}))
 
         def seconds(day: str | None, rows: str = "cells") -> np.ndarray:
-            iso = (
-                r"regexp_replace(cell, '\[.*\]$| ([+-]\d\d:?\d\d)$', '\1')"  # Neo4j's, Snowflake's
-            )
+            # Neo4j names the zone in brackets, and Snowflake puts a space before the offset.
+            iso = r"regexp_replace(cell, '\[.*\]$| ([+-]\d\d:?\d\d)$', '\1')"
             is_iso = f"regexp_matches(cell, '^{_ISO}')"
             other = "NULL" if day is None else "try_strptime(cell, $formats)"
             # %Y would take 24 for the year 24.

@@ -71,10 +71,8 @@ def read_edges(
             node_ids[kind] = _meet_unknown(table, ends[side], cells[side], index, ids, policy)
     index = parts[0] if len(parts) == 1 else np.concatenate(parts)
 
-    how: dict[str, Any] = {
-        "directed": directed,
-        "edge_columns": tuple(table.columns[end] for end in ends),
-    }
+    how: dict[str, Any] = {"directed": directed}
+    how["edge_columns"] = tuple(table.columns[end] for end in ends)
     how["weight_column"] = False if weight is None else table.columns[weight]
     data, encoded, gaps = dict[str, np.ndarray](), [], 0
     if weight is not None:
@@ -94,9 +92,8 @@ def read_edges(
     if index.size and torch.from_numpy(index).min() < 0:
         kept = (index[0] >= 0) & (index[1] >= 0)
         index, data = index.compress(kept, 1), {name: each[kept] for name, each in data.items()}
-    return Edges(
-        index, data.pop("weights", None), data, node_ids, how, encoded, len(cells[0]), gaps
-    )
+    weights = data.pop("weights", None)
+    return Edges(index, weights, data, node_ids, how, encoded, len(cells[0]), gaps)
 
 
 def _data_columns(table: Table, options: Options) -> tuple[list[int], int | None]:
@@ -145,9 +142,8 @@ def _meet_unknown(
     rows, sides = np.divmod(np.flatnonzero((index < 0).T), len(index))  # in the order of the file
     known, *unknown = comparable(node_ids, *(c.filter(index[i] < 0) for i, c in enumerate(cells)))
     order = np.argsort(sides, kind="stable").argsort()
-    values = pa.chunked_array([part for each in unknown for part in each.chunks], known.type).take(
-        order
-    )
+    chunks = [part for each in unknown for part in each.chunks]
+    values = pa.chunked_array(chunks, known.type).take(order)
     text = values.cast(pa.string()).fill_null("")
     is_blank = pc.is_in(text, GAPS).to_numpy()
 
@@ -159,14 +155,10 @@ def _meet_unknown(
     first = "the cell is empty" if is_blank[0] else f"no node has the id {values[0].as_py()!r}"
     if unknown_nodes in (None, "refuse"):
         raise refusal(0, f"{first}; set unknown_nodes to drop such edges, or to add their nodes")
-    is_known = index >= 0
-    if (
-        unknown_nodes != "open"
-        and not (is_known.all(0) if unknown_nodes == "drop" else is_known).any()
-    ):
-        raise refusal(
-            0, f"{first}, and no edge joins nodes, whose ids look like {node_ids[0].as_py()!r}"
-        )
+    is_kept = (index >= 0).all(0) if unknown_nodes == "drop" else index >= 0
+    if unknown_nodes != "open" and not is_kept.any():
+        example = node_ids[0].as_py()
+        raise refusal(0, f"{first}, and no edge joins nodes, whose ids look like {example!r}")
     if unknown_nodes == "drop":
         return node_ids
     if (place := pc.index(text, table.columns[ends[0]]).as_py()) >= 0:
@@ -197,12 +189,9 @@ def _weights(
 
 
 def _weight_column(table: Table, options: Options) -> int | None:
-    name = options.before.weight_column if options.weight_column is None else options.weight_column
-    if name is False:
-        return None
-    return (
-        table.column(name) if isinstance(name, str) and name else table.usual_column(WEIGHT_NAMES)
-    )
+    if isinstance(name := options.weights, str) and name:
+        return table.column(name)
+    return None if name is False else table.usual_column(WEIGHT_NAMES)
 
 
 def _stated_direction(table: Table) -> bool:
@@ -240,11 +229,8 @@ def _end_columns(
         return [table.column("_start"), table.column("_end")]
 
     others = [column for column, name in enumerate(table.columns) if name and column not in taken]
-    if (
-        table.text
-        and not taken
-        and any(_is_an_edge(table.text.columns[:2], ids) for ids in node_ids.values())
-    ):
+    ids = node_ids.values()
+    if table.text and not taken and any(_is_an_edge(table.text.columns[:2], each) for each in ids):
         is_pandas = table.text.separator != " " and not table.text.comment_lines
         if is_pandas and [table.columns[column] for column in others] == ["0", "1"]:
             raise ValueError(

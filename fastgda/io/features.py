@@ -64,9 +64,8 @@ def encode(
     settings: dict[str, Any] = {"decimal": decimal, "date_format": options.date_format}
     if known is not None:
         return in_threads(partial(apply, table=table.name, **settings), known, cells), {}, decimal
-    fitted = dict(
-        zip(names, in_threads(partial(fit, **settings), names, cells, is_category), strict=True)
-    )
+    found = in_threads(partial(fit, **settings), names, cells, is_category)
+    fitted = dict(zip(names, found, strict=True))
     for name in () if are_asked else fitted.keys() & NEO4J_LABELS:
         fitted[name] = "it holds Neo4j's labels, which may give the class away"
     left_out = {name: why for name, why in fitted.items() if isinstance(why, str)}
@@ -114,17 +113,14 @@ def apply(
     """The features of a column that was fitted on another table."""
     about = f"{table}: the column {column.name!r}"
     if not len(cells):
-        return Encoded(
-            column, np.empty((0,) if column.kind == "category" else (0, 1), np.int16), None
-        )
+        shape = (0,) if column.kind == "category" else (0, 1)
+        return Encoded(column, np.empty(shape, np.int16), None)
     if cells.kind == "empty":
         raise ValueError(f"{about} is wholly empty; if it may be, train the model without it")
     kinds = {column.kind, cells.kind}
     is_truth = column.kind == "boolean" and cells.kind in ("boolean", "number", "category")
-    is_truth |= (column.kind, cells.kind) == (
-        "number",
-        "boolean",
-    ) and 0 <= column.low <= column.high <= 1
+    was_binary = column.kind == "number" and 0 <= column.low <= column.high <= 1
+    is_truth |= was_binary and cells.kind == "boolean"
     if column.kind == "category" and not kinds & {"list", "other"}:
         values, rows = cells.categories()
         encoded = _one_hot(column, values, rows)
@@ -236,9 +232,8 @@ def _fit_categories(name: str, cells: Cells, is_stated: bool) -> Encoded | str:
         return f"its {len(values):,} values seldom repeat, like names or free text"
     if len(values) == 1 and not gaps:
         return "it holds one value"
-    column = Column(
-        name, "category", marks_gaps=bool(gaps), values=tuple(sorted(v for _, v in kept))
-    )
+    names = tuple(sorted(value for _, value in kept))
+    column = Column(name, "category", marks_gaps=bool(gaps), values=names)
     return _one_hot(column, values, rows)
 
 

@@ -18,9 +18,8 @@ _AS_NUMBER = r"^0*(\d+)(\.0+)?$"
 def positions(node_ids: pa.Array, *columns: pa.ChunkedArray) -> np.ndarray:
     """Where each value of each column is in `node_ids`, or -1: shape (columns, rows)."""
     arrays = comparable(node_ids, *columns)
-    wanted = pa.chunked_array(
-        [part for array in arrays[1:] for part in array.chunks], arrays[0].type
-    )
+    chunks = [part for array in arrays[1:] for part in array.chunks]
+    wanted = pa.chunked_array(chunks, arrays[0].type)
     found = torch.full([len(wanted)], -1).numpy()
     with connect() as database:
         for name, ids in (("nodes", arrays[0]), ("wanted", wanted)):

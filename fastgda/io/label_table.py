@@ -57,12 +57,8 @@ def read_labels(
     if isinstance(labels, str | os.PathLike) and is_bundle(Path(labels).expanduser()):
         from fastgda.io.read import read_graph  # which imports PyG
 
-        graph = read_graph(
-            labels,
-            label_column=label_column or before.label_column,
-            labelled=True,
-            class_names=class_names,
-        )
+        column = label_column or before.label_column
+        graph = read_graph(labels, label_column=column, labelled=True, class_names=class_names)
         name, known, y = str(labels), graph.node_ids, graph.y
     else:
         with Table(labels, "label" if every is None else "list", encoding) as table:
@@ -110,18 +106,14 @@ def read_scores(
     with Table(scores, "score", encoding) as table:
         named = [place for place, name in enumerate(table.columns) if name.startswith("p_")]
         key = node_table.id_column(table, options, named)
-        chosen = named or [
-            place for place, name in enumerate(table.columns) if name and place != key
-        ]
+        chosen = named or [at for at, name in enumerate(table.columns) if name and at != key]
         arrays = table.read([] if key is None else [key], chosen)
         known = node_table.node_ids(table, key, arrays[0], options)
         node_table.refuse_repeats(table, key, known)
         places = [partial(table.place, column=column) for column in chosen]
         cells = [*map(Cells, arrays[key is not None :], places)]
         decimal = features.mark_of(cells, table.separator, options)
-        columns = {
-            table.columns[c]: each.numbers(decimal) for c, each in zip(chosen, cells, strict=True)
-        }
+        columns = {table.columns[c]: v.numbers(decimal) for c, v in zip(chosen, cells, strict=True)}
     ids = node_ids if isinstance(node_ids, pa.ChunkedArray) else pa.chunked_array([node_ids])
     if (rows := positions(known, ids)[0]).min() < 0:
         raise ValueError(
@@ -138,9 +130,8 @@ def _number(name: str | None, class_names: Sequence[str]) -> int | None:
 
 
 def _read_label_table(table: Table, options: Options, every: int | None) -> tuple[pa.Array, Tensor]:
-    table.expect(
-        [name for name in (options.id_column, options.label_column) if isinstance(name, str)]
-    )
+    named = options.id_column, options.label_column
+    table.expect([name for name in named if isinstance(name, str)])
     if every is not None:
         if (key := node_table.id_column(table, options)) is None:
             raise ValueError(f"{table.name}: set id_column to the column that lists the nodes")

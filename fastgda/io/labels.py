@@ -28,9 +28,8 @@ def encode_labels(
         return place(encoded.indices.index(values.index(value)).as_py())
 
     names = _classes_in(values, first_use) if class_names is None else list(map(str, class_names))
-    if class_names is None and len(names) >= max(
-        _FEWEST_NAMES, 0.9 * (len(labels) - labels.null_count)
-    ):
+    filled = len(labels) - labels.null_count
+    if class_names is None and len(names) >= max(_FEWEST_NAMES, 0.9 * filled):
         raise ValueError(
             f"{first_use(names[0])}: nearly every label is different, so these are names and not "
             "classes; set label_column to another column, or set ignore_columns to this one"

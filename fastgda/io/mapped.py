@@ -90,11 +90,8 @@ def write_graph(path: str | Path, graph: Data, *, parts: int = 1, overwrite: boo
     if path.is_file() or (path.is_dir() and {file.name for file in path.iterdir()} - ours):
         raise FileExistsError(f"{path} holds something other than a graph; choose another name")
     whole, schema = unread_graph(graph), Schema.of(graph)
-    if (
-        whole.x.is_sparse
-        or whole.fields.node_type
-        or {"edge_attr", "edge_type"} & whole.fields.of_edges.keys()
-    ):
+    has_edge_data = {"edge_attr", "edge_type"} & whole.fields.of_edges.keys()
+    if whole.x.is_sparse or whole.fields.node_type or has_edge_data:
         raise ValueError("a graph folder takes dense features, and no edge_attr or edge_type")
     check_values(whole, torch.float32)
     ids, edge_index = node_ids_of(graph, whole.num_nodes), whole.edge_index.cpu()
@@ -115,9 +112,8 @@ def write_graph(path: str | Path, graph: Data, *, parts: int = 1, overwrite: boo
         for name, values in arrays.items():
             if values is not None:
                 array = np.asarray(values)
-                np.save(
-                    staged / f"{name}.npy", array.astype(str) if array.dtype == object else array
-                )
+                array = array.astype(str) if array.dtype == object else array
+                np.save(staged / f"{name}.npy", array)
 
 
 def _write_rows(path: Path, x: Tensor, order: Tensor | None) -> None:

@@ -174,13 +174,8 @@ def _feature_column(table: Table, name: str) -> int:
 
 def _usual_label_column(table: Table, ignored: Sequence[int] | set[int]) -> int | None:
     """Neo4j's `_labels` are kinds of node."""
-    candidates = [
-        name
-        for column, name in enumerate(table.columns)
-        if loose(name) in LABEL_NAMES
-        and name not in features.NEO4J_LABELS
-        and column not in ignored
-    ]
+    names = (name for column, name in enumerate(table.columns) if column not in ignored)
+    candidates = [n for n in names if loose(n) in LABEL_NAMES and n not in features.NEO4J_LABELS]
     if len(candidates) > 1:
         raise ValueError(f"{table.name}: set label_column to one of {listed(candidates)}")
     return table.column(candidates[0]) if candidates else None

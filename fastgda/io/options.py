@@ -50,6 +50,11 @@ class Options:
         """The table's columns that give the features, if they are known beforehand."""
         return [column.name for column in self.before.columns] or self.feature_names
 
+    @property
+    def weights(self) -> str | bool | None:
+        """The column that was named now, or else before."""
+        return self.before.weight_column if self.weight_column is None else self.weight_column
+
     def known_columns(
         self, fitted: Sequence[Column], names: Sequence[str]
     ) -> Sequence[Column] | None:

@@ -28,9 +28,8 @@ class Frame:
         try:
             # Arrow would drop a named pandas index that happens to count in even steps.
             named = getattr(getattr(frame, "index", None), "name", None)
-            self._table = pa.table(
-                frame.reset_index(drop=named in frame.columns) if named else frame
-            )
+            frame = frame.reset_index(drop=named in frame.columns) if named else frame
+            self._table = pa.table(frame)
         except (pa.ArrowException, ValueError) as error:
             raise ValueError(f"{name}: {error.args[-1]}") from None
         self.columns: list[str] = self._table.column_names
@@ -82,9 +81,8 @@ def part_files(folder: Path) -> dict[Path, dict[str, str | None]]:
         for name in _NOT_A_TABLE.keys() & folders:
             raise ValueError(f"{folder} has a folder {name}: {_NOT_A_TABLE[name]}")
         folders[:] = [name for name in folders if "=" in name or not name.startswith(("_", "."))]
-        pairs = [
-            part.split("=", 1) for part in Path(parent).relative_to(folder).parts if "=" in part
-        ]
+        levels = Path(parent).relative_to(folder).parts
+        pairs = [level.split("=", 1) for level in levels if "=" in level]
         partition = {
             unquote(name): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
             for name, value in pairs
@@ -101,13 +99,9 @@ def part_files(folder: Path) -> dict[Path, dict[str, str | None]]:
 def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """One type for text, however the frame's library stores it."""
     if pa.types.is_dictionary(column.type):
-        column = pa.chunked_array(
-            [
-                _plain(pa.chunked_array([part.dictionary])).take(part.indices).combine_chunks()
-                for part in column.chunks
-            ],
-            None if column.num_chunks else pa.string(),
-        )
+        parts = (_plain(pa.chunked_array([p.dictionary])).take(p.indices) for p in column.chunks)
+        chunks = [part.combine_chunks() for part in parts]
+        column = pa.chunked_array(chunks, None if chunks else pa.string())
     if getattr(column.type, "extension_name", None) == "arrow.uuid":
         return pa.chunked_array([[each and str(each) for each in column.to_pylist()]], pa.string())
     if column.type in (pa.large_string(), pa.string_view()):

@@ -99,11 +99,8 @@ def read_graph(
         encoding, edge_feature_columns, edge_type_column, edge_types,
     )  # fmt: skip
     options = completed(options, like)
-    sources = [
-        each
-        for part in (nodes, edges)
-        for each in (part.values() if isinstance(part, dict) else [part])
-    ]
+    parts = (part.values() if isinstance(part, dict) else [part] for part in (nodes, edges))
+    sources = [each for part in parts for each in part]
     options = replace(options, files=tuple(str(each) for each in sources if is_path(each)))
     if isinstance(nodes, dict):
         return read_typed(nodes, edges or {}, options)
@@ -117,9 +114,8 @@ def read_graph(
     if hasattr(nodes, "adjacency") and hasattr(nodes, "is_multigraph"):
         if edges is not None:
             raise ValueError("a NetworkX graph has its own edges; give no separate ones")
-        weight = options.before.weight_column if weight_column is None else weight_column
-        nodes, edges = unpack_networkx(nodes, weight)
-        options = replace(options, weight_column=weight)
+        nodes, edges = unpack_networkx(nodes, options.weights)
+        options = replace(options, weight_column=options.weights)
     if edges is None and options.before.edge_columns:
         raise ValueError("the model was trained with edges, and none are given")
 
@@ -148,11 +144,8 @@ def _read_parts(nodes: Any, edges: Any, options: Options) -> Data:
         raise ValueError("edge features and types are read from a table of edges")
     elif edges is not None:
         is_mapped = is_array_file(edges)
-        pairs = (
-            _mapped_edges(map_array(edges), count, options.directed)
-            if is_mapped
-            else array_edges(edges, count)
-        )
+        edges = map_array(edges) if is_mapped else edges
+        pairs = _array_edges(edges, count, is_mapped and options.directed is not False)
         link(graph, *pairs, directed=options.directed is not False)
 
     if rows is None and len(node_ids) > count:
@@ -171,9 +164,7 @@ def _read_bundle(path: Path, options: Options) -> Data:
     keys = Reading(
         label_column=options.label_column or before.label_column,
         edge_columns=tuple(options.edge_columns or before.edge_columns or ()) or None,
-        weight_column=before.weight_column
-        if options.weight_column is None
-        else options.weight_column,
+        weight_column=options.weights,
         directed=directed,
     )
     parts = load_bundle(path, options)
@@ -194,11 +185,8 @@ def _read_bundle(path: Path, options: Options) -> Data:
             labels = np.array([*own, ""])[labels.astype(np.int64).clip(min=-1)]
         graph.y, graph.class_names = array_labels(labels, graph.num_nodes, class_names or own)
     if parts["edges"] is not None:
-        edge_index, weights = (
-            _mapped_edges(parts["edges"], graph.num_nodes, directed)
-            if is_mapped
-            else array_edges(parts["edges"], graph.num_nodes)
-        )
+        stays = is_mapped and directed is not False
+        edge_index, weights = _array_edges(parts["edges"], graph.num_nodes, stays)
         if parts.get("edge_weight") is not None:
             weights = parts["edge_weight"].ravel().astype(np.float32, copy=False)
             if len(weights) != edge_index.shape[1]:
@@ -210,11 +198,9 @@ def _read_bundle(path: Path, options: Options) -> Data:
     return graph
 
 
-def _mapped_edges(
-    edges: np.ndarray, num_nodes: int, directed: bool | None
-) -> tuple[np.ndarray, np.ndarray | None]:
+def _array_edges(edges: Any, num_nodes: int, stays: bool) -> tuple[np.ndarray, np.ndarray | None]:
     """An `edge_index` that is used as it is stays on disk unread; `adapt` checks its range."""
-    if directed is not False and edges.shape[:-1] == (2,) and edges.dtype == np.int64:
+    if stays and edges.shape[:-1] == (2,) and edges.dtype == np.int64:
         return edges, None
     return array_edges(edges, num_nodes)
 

@@ -1,10 +1,11 @@
 """How a model's tables were read, as plain data, and what one reading had to make up for."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from fastgda.io.names import Names, listed
+from fastgda.io.plain import known_fields
 
 UnknownNodes = Literal["refuse", "drop", "add"]
 ADDED = "is not in the node table"  # the name of a feature
@@ -94,12 +95,11 @@ class Reading:
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "Reading":
-        known = _known(cls, values)
+        known = known_fields(cls, values)
         for name in known.keys() & {"columns", "edge_features"}:
-            known[name] = tuple(Column(**_known(Column, each)) for each in known[name])
-        known["tables"] = {
-            key: cls.from_dict(each) for key, each in known.get("tables", {}).items()
-        }
+            known[name] = tuple(Column(**known_fields(Column, each)) for each in known[name])
+        tables = known.get("tables", {}).items()
+        known["tables"] = {key: cls.from_dict(each) for key, each in tables}
         return cls(**known)
 
     def all_columns(self) -> list[Column]:
@@ -125,11 +125,8 @@ class Reading:
             lines.append(f"edges: {ends}; {weights}; {unknown}")
         lines += [f"{c.name!r} of edges: {c}" for c in self.edge_features]
         lines += [f"edge types: {listed(self.edge_types)}"] * bool(self.edge_types)
-        lines += [
-            f"{name}: {line}"
-            for name, each in self.tables.items()
-            for line in str(each).splitlines()
-        ]
+        for name, each in self.tables.items():
+            lines += [f"{name}: {line}" for line in str(each).splitlines()]
         return "\n".join(lines)
 
 
@@ -195,20 +192,17 @@ class Tally:
 def check_alike(model: Reading | None, graph: object, wanted: list[str] | None) -> None:
     """Refuse a graph whose features or edges would not mean what the model's did."""
     if (own := Reading.of(graph)) is not None:
-        _check_table(model or Reading(), own, Tally.of(graph), wanted)
+        model, tally = model or Reading(), Tally.of(graph)
+        _check_table(model, own, tally, wanted)
         for name, each in own.tables.items():
-            _check_table(
-                (model or Reading()).tables.get(name, Reading()), each, Tally.of(graph), None
-            )
+            _check_table(model.tables.get(name, Reading()), each, tally, None)
 
 
 def _check_table(model: Reading, own: Reading, tally: Tally, wanted: list[str] | None) -> None:
     names = Names(wanted or own.feature_names)
     used = [c for c in own.columns if any(map(names.find, [c.name, *c.feature_names]))]
-    unmatched = [
-        *(() if model.columns else used),
-        *(() if model.edge_features else own.edge_features),
-    ]
+    unmatched = [] if model.columns else used
+    unmatched += () if model.edge_features else own.edge_features
     fitted = [column.name for column in unmatched if not column.is_plain]
     fitted += ["weights"] * (tally.weight_gaps > 0 and model.weight_fill != own.weight_fill)
     if own.edge_types != model.edge_types and own.edge_types and "edge_types" not in tally.stated:
@@ -245,8 +239,3 @@ def _by_column(counts: Mapping[str, int], limit: int = 6) -> str:
     largest = sorted(counts, key=lambda name: -counts[name])
     more = f", and some in {len(counts) - limit:,} more columns" if len(counts) > limit else ""
     return ", ".join(f"{counts[name]:,} in {name!r}" for name in largest[:limit]) + more
-
-
-def _known(cls: Any, values: Mapping[str, Any]) -> dict[str, Any]:
-    known = {each.name: values[each.name] for each in fields(cls) if each.name in values}
-    return {name: tuple(v) if isinstance(v, list) else v for name, v in known.items()}

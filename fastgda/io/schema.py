@@ -28,9 +28,8 @@ class Schema(NamedTuple):
     def of(cls, holder: object) -> "Schema":
         names = (getattr(holder, name, None) for name in ("feature_names", "class_names"))
         features, classes = (None if each is None else list(map(str, each)) for each in names)
-        backbone = getattr(
-            holder, "backbone" if isinstance(holder, Data) else "image_backbone", None
-        )
+        attribute = "backbone" if isinstance(holder, Data) else "image_backbone"
+        backbone = getattr(holder, attribute, None)
         backbone = backbone if isinstance(backbone, str) else None
         return cls(features, classes, backbone, Reading.of(holder))._consistent()
 
@@ -48,12 +47,9 @@ class Schema(NamedTuple):
 
     def _consistent(self) -> "Schema":
         """An encoding of other features than these, as after a change by hand, does not apply."""
-        if (
-            self.reading
-            and self.reading.columns
-            and self.reading.feature_names != self.feature_names
-        ):
-            return self._replace(reading=replace(self.reading, columns=(), marks_added=False))
+        reading = self.reading
+        if reading and reading.columns and reading.feature_names != self.feature_names:
+            return self._replace(reading=replace(reading, columns=(), marks_added=False))
         return self
 
     def attach(self, model: nn.Module) -> None:
@@ -67,11 +63,9 @@ class Schema(NamedTuple):
                 f"the source has the classes {listed(classes)}, which are not the model's; "
                 "read it with class_names=model.class_names"
             )
-        if (
-            self.reading and self.reading.all_columns()
-        ):  # otherwise the source is what sets the encoding
+        if self.reading and self.reading.all_columns():
             return self.matched(source, node_type)
-        return self._with_own_columns(source, node_type)
+        return self._with_own_columns(source, node_type)  # the source is what sets the encoding
 
     def matched(self, graph: Any, node_type: str | None = None) -> Any:
         """`graph` with its named columns in this schema's order, and without any others."""
@@ -86,11 +80,8 @@ class Schema(NamedTuple):
                 f"the model was trained on features of {self.image_backbone}, "
                 f"but these come from {own.image_backbone}"
             )
-        if (
-            not own.feature_names
-            or not isinstance(getattr(graph, "x", None), Tensor)
-            or graph.x.dim() != 2
-        ):
+        is_matrix = isinstance(getattr(graph, "x", None), Tensor) and graph.x.dim() == 2
+        if not own.feature_names or not is_matrix:
             return whole
         if len(own.feature_names) != graph.x.shape[1]:
             raise ValueError(

@@ -57,9 +57,8 @@ def write_scores(
         if multilabel:
             rows, labels = (matrix > 0.5).nonzero().T.numpy()
             starts = np.searchsorted(rows, np.arange(len(matrix) + 1))
-            answers = as_text(
-                pc.binary_join(pa.ListArray.from_arrays(starts, names.take(labels)), "|")
-            )
+            lists = pa.ListArray.from_arrays(starts, names.take(labels))
+            answers = as_text(pc.binary_join(lists, "|"))
         else:
             answers = as_text(names).take(matrix.argmax(1).numpy())
         titles = (f"{prefix}_{name}" for name in class_names)
@@ -67,13 +66,11 @@ def write_scores(
 
     found = {"id": as_text(ids), **columns(scores, "prediction", "p")}
     if before is not None:
-        found |= columns(
-            torch.as_tensor(before).detach().cpu().float(), "prediction_before", "before"
-        )
+        unadapted = torch.as_tensor(before).detach().cpu().float()
+        found |= columns(unadapted, "prediction_before", "before")
     if crossed is not None:
-        found["crossed"] = pa.array(["down", None, "up"]).take(
-            torch.as_tensor(crossed).cpu().numpy() + 1
-        )
+        ways = torch.as_tensor(crossed).cpu().numpy() + 1
+        found["crossed"] = pa.array(["down", None, "up"]).take(ways)
     _write(path, pa.table(found), overwrite)
 
 
@@ -109,7 +106,5 @@ def _as_spreadsheet_text(values: pa.Array) -> pa.Array:
     if pa.types.is_integer(values.type):
         return values
     text = values.cast(pa.string())
-    runs = pc.and_not(
-        pc.match_substring_regex(text, FORMULA), pc.match_substring_regex(text, NUMBER)
-    )
+    runs = pc.and_not(*(pc.match_substring_regex(text, form) for form in (FORMULA, NUMBER)))
     return pc.if_else(runs, pc.binary_join_element_wise("'", text, ""), text)

@@ -103,15 +103,11 @@ class Table(ExitStack):
         cells = part.read(*stored) if any(stored) else part.read([], [0])
         cells = cells.slice(1) if part.is_text and self.has_header else cells
         values, columns = [*self._partitions[number].values()], iter(cells.columns)
-        return pa.table(
-            [
-                next(columns)
-                if c < own
-                else pa.repeat(pa.scalar(values[c - own], pa.string()), len(cells))
-                for c in wanted
-            ],
-            [f"v{i}" for i in range(len(wanted))],
-        )
+        constants = [pa.scalar(value, pa.string()) for value in values]
+        found = [
+            next(columns) if c < own else pa.repeat(constants[c - own], len(cells)) for c in wanted
+        ]
+        return pa.table(found, [f"v{i}" for i in range(len(wanted))])
 
     def _places_in(self, part: Any) -> Sequence[int]:
         """Where the first part's columns are in another."""

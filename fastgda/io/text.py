@@ -123,15 +123,11 @@ class TextFile:
         # The first cell does not count, as pandas leaves it empty above its index.
         filled = [sum(map(bool, row.cells[1:])) for row in rows]
         usual = min(2, statistics.median_high(filled))
-        return next(
-            (
-                number
-                for number, row in enumerate(rows)
-                if (len(row.cells) == width and filled[number] >= usual)
-                or (filled[number] >= 2 and abs(len(row.cells) - width) == 1 and width > 4)
-            ),
-            0,
-        )
+        for number, row in enumerate(rows):
+            is_nearly = filled[number] >= 2 and abs(len(row.cells) - width) == 1 and width > 4
+            if (len(row.cells) == width and filled[number] >= usual) or is_nearly:
+                return number
+        return 0
 
     def _query(self, sql: str) -> pa.Table:
         return query(self._database, self.name, sql, path=glob.escape(str(self._path.absolute())))
@@ -165,9 +161,8 @@ def _as_plain_utf8(path: Path, encoding: str | None, files: ExitStack) -> Path:
     copy = Path(files.enter_context(TemporaryDirectory(prefix="fastgda-")), "table")
     with pa.input_stream(path, compression) as stream, copy.open("wb") as file:
         try:
-            shutil.copyfileobj(
-                pa.transcoding_input_stream(stream, encoding, "utf-8"), file, 1 << 22
-            )
+            text = pa.transcoding_input_stream(stream, encoding, "utf-8")
+            shutil.copyfileobj(text, file, 1 << 22)
         except UnicodeError:
             raise ValueError(
                 f"{path}: the text is not {encoding}; set encoding to what it is"

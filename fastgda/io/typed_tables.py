@@ -31,9 +31,8 @@ def read_typed(
     scored, graph, found = next(iter(nodes)), HeteroData(), set[str]()
     rows: dict[str, Nodes] = {}
     applied: dict[str, Options] = {}
-    for kind, source in (
-        nodes := {k: v for k, v in nodes.items() if v is not None or k == scored}
-    ).items():
+    nodes = {kind: table for kind, table in nodes.items() if table is not None or kind == scored}
+    for kind, source in nodes.items():
         with Table(source, kind, options.encoding) as table:
             applied[kind] = _for_table(options, table, kind, kind == scored, found)
             only_ids = len([*filter(None, table.columns)]) == 1
@@ -56,16 +55,9 @@ def read_typed(
         if is_mirrored and source != target:  # as PyG's ToUndirected names it
             reverse = store.to_dict() | {"edge_index": store.edge_index.flip(0)}
             graph[target, f"rev_{relation}", source].update(reverse)
-    asked: list[Any] = [
-        *options.ignore_columns,
-        *options.category_columns,
-        *(options.edge_columns or ()),
-    ]
-    asked += [
-        *(options.edge_feature_columns or ()),
-        options.edge_type_column,
-        options.weight_column,
-    ]
+    asked: list[Any] = [*options.ignore_columns, *options.category_columns, options.weight_column]
+    asked += [*(options.edge_columns or ()), *(options.edge_feature_columns or ())]
+    asked.append(options.edge_type_column)
     if absent := [name for name in asked if isinstance(name, str) and name not in found]:
         raise ValueError(f"no table has a column called {listed(absent)}")
 
@@ -87,9 +79,8 @@ def _for_table(
     """Options that name columns apply to the tables that have them, which `found` collects."""
 
     def present(names: Sequence[Any] | None) -> list[str]:
-        found.update(
-            own := [each for each in names or () if isinstance(each, str) and table.has(each)]
-        )
+        own = [each for each in names or () if isinstance(each, str) and table.has(each)]
+        found.update(own)
         return own
 
     own = replace(
@@ -99,21 +90,16 @@ def _for_table(
     )
     if "," in name:  # a relation
         ends, weight = present(options.edge_columns), present([options.weight_column])
+        unnamed = False if options.weight_column is False else None
         own = replace(
             own,
             edge_columns=ends if len(ends) == 2 else None,
             edge_feature_columns=present(options.edge_feature_columns),
             edge_type_column=next(iter(present([options.edge_type_column])), None),
-            weight_column=weight[0]
-            if weight
-            else False
-            if options.weight_column is False
-            else None,
+            weight_column=weight[0] if weight else unnamed,
         )
     if is_scored:
         return own
     before = options.before.tables.get(name, Reading())
-    apart: dict[str, Any] = dict.fromkeys(
-        ("id_column", "label_column", "feature_names", "class_names")
-    )
+    apart: Any = dict.fromkeys(("id_column", "label_column", "feature_names", "class_names"))
     return replace(own, before=before, labelled=False, **apart)

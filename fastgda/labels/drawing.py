@@ -64,11 +64,9 @@ def examined(
     is_enough = len(rest.rows) >= (FEWEST_LABELS if origin == "to_label" else 1)
     if is_enough and not is_list_of_one_class(rest, own, profile) and look_random(rest.rows, own):
         weights[is_rest], origin = 1, "random"
-    return (
-        found._replace(weights=weights, origin=origin)
-        if weights.any()
-        else found._replace(origin="other")
-    )
+    if not weights.any():
+        return found._replace(origin="other")
+    return found._replace(weights=weights, origin=origin)
 
 
 def _keys(chances: Tensor) -> Tensor:

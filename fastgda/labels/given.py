@@ -20,9 +20,7 @@ _COMPARED = 1 << 14
 class Labels(NamedTuple):
     rows: Tensor  # (m,)
     classes: Tensor  # (m,)
-    weights: (
-        Tensor  # (m,) how many nodes each stands for; 0 for one that was picked beside a sample
-    )
+    weights: Tensor  # (m,) how many nodes each stands for; 0 if it was picked beside a sample
     origin: Origin
     held_out: Tensor | None = None  # (m, C) what a result gives each without its own label
 
@@ -70,14 +68,10 @@ def look_random(rows: Tensor, own: Tensor) -> bool:
     """Whether they rank as all nodes do by confidence, and by the rarest class's probability."""
     rarest = int(own.mean(0).argmin())
     for measure in (lambda p: p.amax(1), lambda p: p[:, rarest]):
-        every, theirs = (
-            measure(nodes.sample(own, _COMPARED)).sort().values,
-            measure(own[rows]).contiguous(),
-        )
-        ranks = sum(torch.searchsorted(every, theirs, right=side) for side in (False, True)) / (
-            2 * len(every)
-        )
+        every = measure(nodes.sample(own, _COMPARED)).sort().values
+        theirs = measure(own[rows]).contiguous()
+        ranks = torch.searchsorted(every, theirs) + torch.searchsorted(every, theirs, right=True)
         error = ((1 / len(rows) + 1 / len(every)) / 12) ** 0.5
-        if abs(float(torch.as_tensor(ranks).mean()) - 0.5) > _UNLIKELY * error:
+        if abs(float((ranks / (2 * len(every))).mean()) - 0.5) > _UNLIKELY * error:
             return False
     return True

@@ -58,19 +58,16 @@ def inform(
     opinions, degree = model.opinions(own, logits, linear, relations), relations.degree(logits)
     for number, opinion in enumerate(opinions):
         sample = sampled(opinion)
-        model.means[number], model.sizes[number] = (
-            sample.mean(0),
-            standardised(sample)[1].clamp(min=1e-4),
-        )
+        model.means[number] = sample.mean(0)
+        model.sizes[number] = standardised(sample)[1].clamp(min=1e-4)
     logs = sampled(degree.log1p())
     model.degree_moments.copy_(torch.stack([logs.mean(), logs.std(correction=0).clamp(min=1e-3)]))
     opinions = model.standard(opinions)
 
     # Labels that were picked beside a sample inform other nodes, but set no weight or bias.
     fit, sample_classes = labels.weights > 0, labels.sample().classes
-    can_fit = len(sample_classes) >= FEWEST_LABELS and (
-        labels.origin != "other" or len(classes.unique()) > 1
-    )
+    is_list = labels.origin == "other" and len(classes.unique()) == 1
+    can_fit = len(sample_classes) >= FEWEST_LABELS and not is_list
     precisions = torch.tensor([_SHARPNESS_PRECISION] + [_OPINION_PRECISION] * (len(opinions) - 1))
     at_rows = torch.stack([each[rows] for each in opinions])
     if can_fit:
@@ -132,14 +129,13 @@ def _unfitted(
 ) -> Informed:
     """With the features' units, and the linear model that best repeats the label-free scores."""
     width, is_dense = graph.x.shape[1] * reads_features, not graph.is_thin
-    model = Informed(
-        base, width, free.shape[1], relations.paths(), is_dense=is_dense, reads_own=reads_own
-    ).to(free)
+    model = Informed(base, width, free.shape[1], relations.paths(), is_dense, reads_own).to(free)
     if width:
-        matrix = graph.matrix if graph.is_thin and graph.num_nodes <= _LINEAR_ROWS else None
-        matrix = matrix or FeatureMatrix(
-            _finite(nodes.sample(graph.x, _LINEAR_ROWS).to(free.dtype)), graph.is_thin
-        )
+        if graph.is_thin and graph.num_nodes <= _LINEAR_ROWS:
+            matrix = graph.matrix
+        else:
+            x = _finite(nodes.sample(graph.x, _LINEAR_ROWS).to(free.dtype))
+            matrix = FeatureMatrix(x, graph.is_thin)
         ridge = Ridge(matrix)
         model.centre.copy_(ridge.moments.mean)
         model.scale.copy_(ridge.moments.scale(len(matrix.x)))
@@ -164,9 +160,8 @@ def _finite(x: Tensor) -> Tensor:
 def _judged(labels: Labels, free: Tensor, held_out: Tensor, is_fitted: bool) -> Decision:
     """By the log-likelihood of each label under a correction that did not see it."""
     truth, count = labels.sample().classes[:, None], len(labels.rows)
-    gains = (
-        held_out.gather(1, truth).clamp(min=1e-6) / free.gather(1, truth).clamp(min=1e-6)
-    ).log()
+    now, was = (p.gather(1, truth).clamp(min=1e-6) for p in (held_out, free))
+    gains = (now / was).log()
     error = float(gains.std(correction=0)) / len(truth) ** 0.5
     is_used = len(truth) < FEWEST_LABELS or float(gains.mean()) >= -_ERRORS * error
     if not is_used:
@@ -178,8 +173,7 @@ def _judged(labels: Labels, free: Tensor, held_out: Tensor, is_fitted: bool) -> 
         reason = (
             f"The {count:,} labels recalibrated the scores, and informed nearby and similar nodes."
         )
-        reason += " They were not drawn at random, so the class shares stay." * (
-            labels.origin == "other"
-        )
+        if labels.origin == "other":
+            reason += " They were not drawn at random, so the class shares stay."
     scores = {"labels": float(count), "held_out_gain": float(gains.mean()), "error": error}
     return Decision("labels", is_used, reason, scores)

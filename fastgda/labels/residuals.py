@@ -67,9 +67,8 @@ def _features(
             found = found.index_select(1, columns := found.indices()[1].unique())
         centre, scale = model.centre[columns], model.scale[columns]
         own = (rows_of(found, places[: len(rows)]).to_dense() - centre) * scale
-        around = (
-            torch.sparse.mm(means, found).to_dense() - (degree / (degree + 1))[:, None] * centre
-        ) * scale
+        centres = (degree / (degree + 1))[:, None] * centre
+        around = (torch.sparse.mm(means, found).to_dense() - centres) * scale
     return columns, [own, around + OWN_SHARE * own / (degree[:, None] + 1)]
 
 
@@ -80,11 +79,8 @@ def _ridge(features: Tensor, targets: Tensor, penalty: float) -> tuple[Tensor, T
         weights = inverse @ (features.T @ targets)
         leverage = (linear(features, inverse) * features).sum(1, True).clamp(max=0.999)
         return weights, targets - (targets - features @ weights) / (1 - leverage)
-    used = (
-        torch.arange(min(len(features), _MOST_ROWS))
-        * len(features)
-        // min(len(features), _MOST_ROWS)
-    )
+    count = min(len(features), _MOST_ROWS)
+    used = torch.arange(count) * len(features) // count
     own = features[used]
     inverse = _inverse(linear(own, own), penalty)
     duals = inverse @ targets[used]

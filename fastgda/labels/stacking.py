@@ -18,9 +18,8 @@ class Stack(NamedTuple):
     bias: Tensor
 
     def logits(self, base: Tensor, opinions: Tensor) -> Tensor:
-        return (
-            base + torch.einsum("k,kmc->mc", self.weights.to(base), opinions) + self.bias.to(base)
-        )
+        weighted = torch.einsum("k,kmc->mc", self.weights.to(base), opinions)
+        return base + weighted + self.bias.to(base)
 
 
 def fit_stack(

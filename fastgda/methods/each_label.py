@@ -18,11 +18,10 @@ from fastgda.training.loop import Run
 def adapt_each_label(method: Method, problem: Problem, run: Run, names: list[str]) -> Outcome:
     answers: list[Any] = []
     heads, columns, decisions = [], [], []
+    kind = _OneLabel if isinstance(problem.scorer, Scorer) else _Unprobed
     for label, name in enumerate(names):
         before = Output(problem.before.embedding, two_classes(problem.before.logits, label))
-        view = (_OneLabel if isinstance(problem.scorer, Scorer) else _Unprobed)(
-            problem.scorer, label, answers
-        )
+        view = kind(problem.scorer, label, answers)
         outcome = method.adapt(replace(problem, scorer=view, before=before), run)
         head = outcome.model
         if not isinstance(head, Adapted):

@@ -66,9 +66,8 @@ class EdgeFlips:
         self.graph, n = graph, graph.total_nodes
         (source, target), own = graph.edge_index.long(), ranks.shard(n)
         outgoing = _sent_to(n, source, source * n + target)
-        self.undirected = ranks.all_true(
-            torch.equal(outgoing.unique(), (target * n + source).unique())
-        )
+        is_mirrored = torch.equal(outgoing.unique(), (target * n + source).unique())
+        self.undirected = ranks.all_true(is_mirrored)
         del outgoing
         # All loops share the key −1, so they form pair 0. One is added, in case there is none.
         keys = torch.cat([self._keys(source, target), source.new_full((1,), -1)])
@@ -94,11 +93,8 @@ class EdgeFlips:
             edge_index, weight, graph.num_nodes, graph.x.dtype, graph.fields
         ).indexed()
 
-        pair, keys, self.existing = (
-            torch.cat([pair[:-1], new_pair]),
-            torch.cat([keys, fresh]),
-            len(keys),
-        )
+        self.existing = len(keys)
+        pair, keys = torch.cat([pair[:-1], new_pair]), torch.cat([keys, fresh])
         self.halo: Halo | None = None
         if self.undirected and ranks.world_size() > 1:
             pair = self._share_pairs(keys, pair)
@@ -134,17 +130,13 @@ class EdgeFlips:
         draws = [torch.rand_like(kinds[0]), *(nodes.uniform(len(kind), kind) for kind in kinds[1:])]
         drawn = (torch.cat(draws) < flips).nonzero()[:, 0]
         order = ranks.all_gather(flips[drawn]).argsort(descending=True, stable=True)
-        stands = torch.zeros_like(order, dtype=torch.bool).index_fill_(
-            0, order[: self.budget], True
-        )
+        stands = order.argsort() < self.budget
         stands = stands.narrow(0, ranks.all_starts(len(drawn))[ranks.rank()], len(drawn))
         chosen = torch.zeros_like(flips).index_fill_(0, drawn[stands], 1)
         chosen = self.halo.extend(chosen) if self.halo else chosen
         flipped = (chosen > 0)[self.pairs.owner].nonzero()[:, 0]
-        removed, added = (
-            flipped[flipped < self.graph.num_edges],
-            flipped[flipped >= self.graph.num_edges],
-        )
+        removed = flipped[flipped < self.graph.num_edges]
+        added = flipped[flipped >= self.graph.num_edges]
         weight = self.all_edges.edge_weight
         return GraphEdits(
             removed=removed,

@@ -48,9 +48,7 @@ class Variables:
             self.network.note("Edges are not adapted: they are of several types of node.")
         elif self.graph.total_edges == 0 or not self.network.uses_edges:
             self.network.note("The model sees no edges, so none are flipped.")
-        elif not self.network.has_gradient("parameters") and not self.network.has_gradient(
-            "features"
-        ):
+        elif not (self.network.has_gradient("parameters") or self.network.has_gradient("features")):
             self.network.note("Edges are not adapted: the model has no gradient.")
         elif self.network.masking is None:
             self.network.note(
@@ -83,9 +81,8 @@ class Variables:
         edges = self.adjacency()
         for _ in range(steps):
             factor = self.shift.factor.detach().requires_grad_()
-            self.shift.descend(
-                self._gradient(loss, self.shift.features(factor), edges, factor), rate
-            )
+            gradient = self._gradient(loss, self.shift.features(factor), edges, factor)
+            self.shift.descend(gradient, rate)
 
     def train_edges(self, loss: Loss, steps: int, rate: float) -> None:
         if self.flips is None:

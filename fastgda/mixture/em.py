@@ -122,11 +122,10 @@ class EM:
         tied = self.covariance_type == "tied"
         sums = None
         for chunk in self.data.chunks(dtype, len(mixtures.means)):
-            part = (
-                _tied_statistics(chunk, mixtures)
-                if tied
-                else em.statistics(chunk, _components(mixtures))
-            )
+            if tied:
+                part = _tied_statistics(chunk, mixtures)
+            else:
+                part = em.statistics(chunk, _components(mixtures))
             sums = part if sums is None else em.Statistics(*map(torch.add, sums, part))
         assert sums is not None
         sums = em.Statistics(*map(ranks.all_sum, sums))

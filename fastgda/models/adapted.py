@@ -140,10 +140,6 @@ class Adapted(Wrapper):
         return {"num_classes": len(self.offset), "weight": self.weight}
 
     @property
-    def predictor(self) -> Predictor:
-        return self.base
-
-    @property
     def num_classes(self) -> int:
         return len(self.offset)
 
@@ -171,10 +167,6 @@ class EachLabel(Wrapper):
         super().__init__()
         self.base, self.config = base, dict[str, Any]()
         self.heads: Any = nn.ModuleList(heads)
-
-    @property
-    def predictor(self) -> Predictor:
-        return self.base
 
     @property
     def num_classes(self) -> int:

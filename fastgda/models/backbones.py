@@ -18,14 +18,8 @@ _HEADS = 2
 
 def _gin(inputs: int, outputs: int) -> nn.Module:
     # Sums grow with the degree; the norm keeps hubs on the scale of other nodes.
-    return GINConv(
-        nn.Sequential(
-            nn.Linear(inputs, outputs),
-            nn.LayerNorm(outputs),
-            nn.ReLU(),
-            nn.Linear(outputs, outputs),
-        )
-    )
+    first = nn.Linear(inputs, outputs), nn.LayerNorm(outputs), nn.ReLU()
+    return GINConv(nn.Sequential(*first, nn.Linear(outputs, outputs)))
 
 
 def _gat(inputs: int, outputs: int) -> nn.Module:
@@ -114,9 +108,8 @@ class Backbone(nn.Module):
         self, x: Tensor, edge_index: Tensor | None = None, edge_weight: Tensor | None = None
     ) -> Tensor:
         x, edge_index, edge_weight = standard_inputs(self, x, edge_index, edge_weight)
-        edges = {"gcn": (edge_index, edge_weight), "mlp": ()}.get(
-            self.config["kind"], (edge_index,)
-        )
+        kind = self.config["kind"]
+        edges = {"gcn": (edge_index, edge_weight), "mlp": ()}.get(kind, (edge_index,))
         x = standardised(self.tails(x) if self.tails else x, self.centre, self.scale)
         x = self._activated(self.encoder(x), 0) if self.encoder else x
         for place, layer in enumerate(self.layers, 1):

@@ -112,11 +112,8 @@ def with_order(predictor: Predictor, graph: Graph) -> Predictor:
 
 def answers(predictor: Predictor, graph: Graph, **extra: Any) -> Tensor | None:
     """The model's scores, or None if it fails. Any random draws are the same each time."""
-    with (
-        suppress(Exception),
-        redirect_stderr(StringIO()),
-        torch.random.fork_rng([]),
-    ):  # torch.fx prints
+    quiet = redirect_stderr(StringIO())  # torch.fx prints its errors
+    with suppress(Exception), quiet, torch.random.fork_rng([]):
         out = predictor.raw_output(fresh_inputs(predictor, graph), **extra)
         return dict(candidates(out))[tuple(predictor.convention.part)]
     return None
@@ -194,9 +191,8 @@ def _refuse_open_arguments(predictor: Predictor, graph: Graph, scores: Tensor) -
     sources = signature.sources(names)
     spare = _spare_fields([*sources.values(), *predictor.convention.keywords], graph)
     spare = [name for name in spare if name not in _NEVER_MEANT]
-    arguments = signature.unfilled(names, required=False) + [
-        a for a in sources if sources[a] == ONES
-    ]
+    arguments = signature.unfilled(names, required=False)
+    arguments += [argument for argument, name in sources.items() if name == ONES]
     if "edge_weight" in arguments and "edge_attr" in sources.values():  # PyG's GCN takes it unread
         bare = replace(graph, fields=graph.fields.only({*names} - {"edge_attr"}))
         spare += ["edge_attr"] * are_same(answers(predictor, bare), answers(predictor, graph))
@@ -206,11 +202,8 @@ def _refuse_open_arguments(predictor: Predictor, graph: Graph, scores: Tensor) -
             value = inputs.fields.named(*inputs[:2]).get(name, inputs.edge_weight)
             with torch.no_grad():
                 other = answers(predictor, graph, **{argument: value})
-                if (
-                    other is not None
-                    and other.shape == scores.shape
-                    and not are_same(other, answers(predictor, graph))
-                ):
+                has_run = other is not None and other.shape == scores.shape
+                if has_run and not are_same(other, answers(predictor, graph)):
                     raise ValueError(
                         f"the model's argument {argument} may be meant for the graph's {name}; "
                         f"give them one name, or {_USE_CALL}"
@@ -250,26 +243,20 @@ def _explained(predictor: Predictor, graph: Graph, error: Exception) -> str:
     if is_plain and width and expected not in (None, width) and not lacking and not graph.fields:
         return f"wrong feature width: the model takes {expected} features and x has {width}"
     lacking = lacking or [argument for argument, name in sources.items() if name == ONES]
-    hint = (
-        f"; the graph has no field called {listed(lacking)}"
-        if lacking and predictor.takes == "tensors"
-        else ""
-    )
-    hint += (
-        f"; its first layer takes {expected} features"
-        if is_plain and expected not in (None, width)
-        else ""
-    )
-    hint += "; the labels y never reach a model" * (predictor.takes == "data" and "None" in cause)
+    hint = ""
+    if lacking and predictor.takes == "tensors":
+        hint += f"; the graph has no field called {listed(lacking)}"
+    if is_plain and expected not in (None, width):
+        hint += f"; its first layer takes {expected} features"
+    if predictor.takes == "data" and "None" in cause:
+        hint += "; the labels y never reach a model"
     call = ", ".join(sources.values()) if predictor.takes == "tensors" else "graph"
     return f"model({call}) failed on nodes with {width} features ({cause}){hint}; {_USE_CALL}"
 
 
 def _input_width(model: nn.Module) -> int | None:
-    sizes = (
-        getattr(m, name, None) for m in model.modules() for name in ("in_channels", "in_features")
-    )
-    matrices = (p.shape[1] for p in model.parameters() if p.dim() == 2)
-    return next(
-        (size for size in sizes if isinstance(size, int) and size > 0), next(matrices, None)
-    )
+    names = "in_channels", "in_features"
+    sizes = (getattr(layer, name, None) for layer in model.modules() for name in names)
+    widths = [size for size in sizes if isinstance(size, int) and size > 0]
+    widths += [p.shape[1] for p in model.parameters() if p.dim() == 2]
+    return next(iter(widths), None)

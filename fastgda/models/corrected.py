@@ -34,10 +34,6 @@ class Corrected(Wrapper):
         self.bias = nn.Buffer(torch.zeros(num_classes))
 
     @property
-    def predictor(self) -> Predictor:
-        return self.base.predictor
-
-    @property
     def hops(self) -> int:
         return STEPS * (self.restart < 1)
 

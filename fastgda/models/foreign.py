@@ -54,9 +54,8 @@ class Estimator(nn.Module):
             features = pd.DataFrame(x.numpy(), columns=self.estimator.feature_names_in_)
         scores = self.estimator.predict_proba(features)
         if isinstance(scores, list):  # scikit-learn's form for several labels
-            return torch.stack([torch.as_tensor(each[:, -1]) for each in scores], 1).to(
-                device, torch.float32
-            )
+            columns = [torch.as_tensor(each[:, -1]) for each in scores]
+            return torch.stack(columns, 1).to(device, torch.float32)
         if scores.shape[1:] == (1,):
             raise ValueError("the estimator has one class, so there is nothing to tell apart")
         return torch.as_tensor(scores).to(device, torch.float32)

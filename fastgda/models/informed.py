@@ -10,7 +10,7 @@ from fastgda.graph.features import LazyMatrix, built, linear
 from fastgda.graph.relations import Path, Relations
 from fastgda.models.adapted import Adapted, spared
 from fastgda.models.logits import FLOOR, floored, mixture
-from fastgda.models.predictor import Inputs, Predictor, Wrapper
+from fastgda.models.predictor import Inputs, Wrapper
 from fastgda.models.smoothing import hops_of
 
 GIVEN_LABELS = "given_labels"  # the field of a graph from which they travel along its edges
@@ -61,19 +61,13 @@ class Informed(Wrapper):
         self.extra = zeros(
             1 + _OPINIONS * num_classes * (num_classes <= _MANY_CLASSES), num_classes
         )
-        self.weights, self.bias, self.offset = (
-            zeros(_OPINIONS + 2),
-            zeros(num_classes),
-            zeros(num_classes),
-        )
+        self.weights = zeros(_OPINIONS + 2)
+        self.bias = zeros(num_classes)
+        self.offset = zeros(num_classes)
 
     @property
     def config(self) -> dict[str, Any]:
         return self._config | {"weight": self.weight}
-
-    @property
-    def predictor(self) -> Predictor:
-        return self.base.predictor
 
     @property
     def hops(self) -> int:
@@ -129,11 +123,8 @@ class Informed(Wrapper):
 
     def extras(self, degree: Tensor, opinions: list[Tensor]) -> Tensor:
         """The ridge regression's features beside `x`."""
-        size = (
-            (degree.log1p() - self.degree_moments[0])
-            / self.degree_moments[1]
-            * self.num_classes**0.5
-        )
+        mean, std = self.degree_moments[0], self.degree_moments[1]
+        size = (degree.log1p() - mean) / std * self.num_classes**0.5
         return torch.cat([size, *(opinions if self.num_classes <= _MANY_CLASSES else ())], 1)
 
     def combined(
@@ -147,14 +138,11 @@ class Informed(Wrapper):
     ) -> Tensor:
         """Before the offset. `own` and `around` are the features times those weights."""
         degree = relations.degree(logits, self.config["paths"])
-        learnt = (
-            own + relations.near(around, self.config["paths"]) + OWN_SHARE * around / (degree + 1)
-        )
-        learnt = learnt + self.extras(degree, opinions) @ self.extra
+        near = relations.near(around, self.config["paths"])
+        learnt = own + near + OWN_SHARE * around / (degree + 1)
+        learnt = (learnt + self.extras(degree, opinions) @ self.extra).clamp(-FLOOR, FLOOR)
         proposed = logits + self.bias
-        for weight, opinion in zip(
-            self.weights, [*opinions, nearby, learnt.clamp(-FLOOR, FLOOR)], strict=True
-        ):
+        for weight, opinion in zip(self.weights, [*opinions, nearby, learnt], strict=True):
             proposed = torch.addcmul(proposed, opinion, weight)
         return self.sharpness[1] * mixture(self.sharpness[0] * logits, proposed, self.weight)
 
@@ -164,10 +152,8 @@ class Informed(Wrapper):
         if self.config["num_features"]:
             weights = torch.cat([self.linear, self.own, self.around], 1)
             parts = [*self.projected(inputs.x, weights).chunk(3, 1)]
-        opinions, nearby = (
-            self.standard(self.opinions(own, logits, parts[0], relations)),
-            torch.zeros_like(logits),
-        )
+        opinions = self.standard(self.opinions(own, logits, parts[0], relations))
+        nearby = torch.zeros_like(logits)
         if (given := inputs.fields.of_scored().get(GIVEN_LABELS)) is not None:
             nearby = self.propagated(given, logits, opinions[0], relations)
         final = self.combined(logits, opinions, nearby, parts[1], parts[2], relations) + self.offset

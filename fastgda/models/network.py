@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +11,6 @@ from fastgda.graph.adjacency import Adjacency
 from fastgda.graph.edits import GraphEdits
 from fastgda.graph.features import Features, LazyMatrix
 from fastgda.graph.graph import Graph
-from fastgda.models.convention import Stated
 from fastgda.models.layers import are_divisible
 from fastgda.models.scorer import Output, Scorer
 from fastgda.scale import batches
@@ -28,16 +27,8 @@ class Network(Scorer):
     masking: Literal["layers", "weights"] | None = None
 
     @batches.undivided()
-    def __init__(
-        self,
-        model: nn.Module,
-        graph: Graph,
-        embedding: str | None = None,
-        device: torch.device | None = None,
-        stated: Stated = Stated(),  # noqa: B008
-        fast: bool = True,
-    ) -> None:
-        super().__init__(model, graph, embedding, device, stated, fast)
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
         if self._tap is None:
             self.note("No hidden layer was found, so the logits serve as the embedding.")
         with torch.no_grad():
@@ -49,9 +40,8 @@ class Network(Scorer):
             return super().run(x, edges)
         weight = edges.mask if edges.edge_weight is None else edges.mask * edges.edge_weight
         x = x.whole if isinstance(x, Features) else x
-        return self._call(
-            x, edges.edge_index, weight, edges.fields, None
-        )  # no fast layer may see the mask
+        # No fast layer may see the mask.
+        return self._call(x, edges.edge_index, weight, edges.fields, None)
 
     @property
     def masks_when_divided(self) -> bool:
@@ -91,10 +81,8 @@ class Network(Scorer):
         kept = (source == target) | ((source + target) % 3 > 0)
         expected = self._own(GraphEdits(removed=(~kept).nonzero()[:, 0]).with_edges(tiny))
         masked = tiny.adjacency.masked(kept.to(tiny.x.dtype))
-        ways: tuple[Literal["layers", "weights"], ...] = (
-            ("layers", "weights") if self.uses_edges else ()
-        )
-        for self.masking in ways:
+        for way in ("layers", "weights") if self.uses_edges else ():
+            self.masking = way
             if self._matches(expected, tiny.features, masked):
                 return
         self.masking = None

@@ -34,9 +34,8 @@ class _OneHop(torch.autograd.Function):
         for rows in _batches(edges):
             nodes, *subgraph = _subgraph(edges, weight, rows)
             part = layer(_rows(x, nodes), *subgraph)[: rows.stop - rows.start]
-            out = (
-                batches.stored_zeros((edges.num_nodes, part.shape[1]), part) if out is None else out
-            )
+            if out is None:
+                out = batches.stored_zeros((edges.num_nodes, part.shape[1]), part)
             scratch.release(out[rows].copy_(part))
         assert out is not None
         return out

@@ -103,11 +103,8 @@ def _last(found: dict[Part, Tensor]) -> dict[Part, Tensor]:
 
     def is_behind(part: Part, other: Part) -> bool:
         own, theirs = found[part], found[other]
-        if (
-            own.shape == theirs.shape
-            and own.dim() == 2
-            and [*found].index(other) < [*found].index(part)
-        ):
+        is_later = [*found].index(other) < [*found].index(part)
+        if own.shape == theirs.shape and own.dim() == 2 and is_later:
             forms = [[each, each.softmax(1)] for each in (own, theirs)]
             if any(torch.allclose(a, b, atol=1e-6) for a in forms[0] for b in forms[1]):
                 return True

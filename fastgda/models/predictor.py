@@ -61,9 +61,11 @@ class Wrapper(nn.Module):
     `(x_dict, edge_index_dict, ...)` likewise; or one `Data`, `HeteroData` or list of graphs.
     """
 
+    base: Any  # the wrapper inside this one
+
     @property
     def predictor(self) -> "Predictor":
-        raise NotImplementedError
+        return self.base.predictor
 
     def logits(self, inputs: Inputs) -> Tensor:
         raise NotImplementedError
@@ -85,11 +87,9 @@ class Predictor(Wrapper):
 
     def __init__(self, model: nn.Module, call: Call | None = None, **convention: Any) -> None:
         super().__init__()
-        self.model, self.convention, self.signature = (
-            model,
-            Convention(**convention),
-            Signature(model),
-        )
+        self.model = model
+        self.convention = Convention(**convention)
+        self.signature = Signature(model)
         vars(self)["call"] = call  # even if it is a module, it is no part of this one
 
     @property
@@ -142,9 +142,8 @@ class Predictor(Wrapper):
             if str(x.dtype) != f"torch.{codes}":
                 return Inputs(*standard_inputs(self, x, edge_index, weight), fields)
             x = x.to_dense()
-        _, edge_index, weight = standard_inputs(
-            self, torch.empty(0, device=x.device), edge_index, weight
-        )
+        no_x = torch.empty(0, device=x.device)
+        _, edge_index, weight = standard_inputs(self, no_x, edge_index, weight)
         return Inputs(x, edge_index, weight, fields)
 
     def logits(self, inputs: Inputs) -> Tensor:
@@ -157,9 +156,8 @@ class Predictor(Wrapper):
         """What the model returns. `extra` are further arguments, by name."""
         x, edge_index, weight, fields = inputs
         if codes := self.convention.codes:
-            x = (x.round() if x.is_floating_point() and "int" in codes else x).to(
-                getattr(torch, codes)
-            )
+            x = x.round() if x.is_floating_point() and "int" in codes else x
+            x = x.to(getattr(torch, codes))
         if self.takes == "inputs":
             return self.model(x, edge_index, weight, fields=fields)
         if self.takes != "tensors":

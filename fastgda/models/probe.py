@@ -40,9 +40,8 @@ def tiny_graph(
         return Graph(x, edge_index, fields=fields)
     # Loops get one weight: which of two on a node counts is not defined on a GPU.
     weight = (0.5 + torch.rand(edges, generator=generator)).to(x)
-    return Graph(
-        x, edge_index, weight.masked_fill(edge_index[0] == edge_index[1], 2), fields=fields
-    )
+    weight = weight.masked_fill(edge_index[0] == edge_index[1], 2)
+    return Graph(x, edge_index, weight, fields=fields)
 
 
 def find_embedding(predictor: Predictor, tiny: Graph, embedding: str | None) -> Tap | None:
@@ -52,9 +51,7 @@ def find_embedding(predictor: Predictor, tiny: Graph, embedding: str | None) -> 
         raise ValueError(
             f"embedding={embedding!r} is not among the model's layers: {list(names)[1:]}"
         )
-    layers = (
-        {embedding: names[embedding]} if embedding is not None else dict(_layers(predictor.model))
-    )
+    layers = dict(_layers(predictor.model)) if embedding is None else {embedding: names[embedding]}
     calls: list[tuple[str, Any, Any]] = []
     with ExitStack() as hooks:
         for name, layer in layers.items():
@@ -101,9 +98,8 @@ def refuse_rounding(predictor: Predictor, graph: Graph, tiny: Graph) -> None:
         )
         found = answers(exact, replace(tiny, x=tiny_graph(graph, tiny.device, graph.x.dtype).x))
         rounded = None if found is None else answers(predictor, tiny)
-        is_lost = (
-            found is not None and rounded is not None and not agree(rounded, found.to(rounded))
-        )
+        if found is not None and rounded is not None:
+            is_lost = not agree(rounded, found.to(rounded))
     if is_lost:
         raise Unscored("the model reads more digits of x than its own type holds")
 

@@ -1,10 +1,12 @@
 """What is remembered of a model's training graph. `fastgda.profile` makes it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any
 
 from torch import nn
+
+from fastgda.io.plain import known_fields
 
 
 @dataclass(frozen=True)
@@ -62,9 +64,4 @@ class Profile:
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "Profile":
-        """Entries that a later release added are passed over."""
-        known: dict[str, Any] = {
-            each.name: values[each.name] for each in fields(cls) if each.name in values
-        }
-        known |= {name: tuple(value) for name, value in known.items() if isinstance(value, list)}
-        return cls(**known)
+        return cls(**known_fields(cls, values))

@@ -25,11 +25,9 @@ class _Snapshot(NamedTuple):
     tensors: list[Tensor]
 
     def equals(self, other: "_Snapshot | None") -> bool:
-        return (
-            other is not None
-            and self.structure == other.structure
-            and all(map(torch.equal, self.tensors, other.tensors))
-        )
+        if other is None or self.structure != other.structure:
+            return False
+        return all(map(torch.equal, self.tensors, other.tensors))
 
 
 _kept: WeakKeyDictionary[nn.Module, tuple[Hashable, _Snapshot, Any]] = WeakKeyDictionary()

@@ -173,14 +173,10 @@ class Scorer(Noting):
             edge_index = torch.arange(loops, device=x.device).repeat(2, 1)
             weight = torch.ones_like(edge_index[0], dtype=x.dtype) if is_weighted else None
             with suppress(RuntimeError, IndexError, ValueError):
-                fields = self.tiny.fields.made_up(
-                    torch.zeros(len(x), dtype=torch.int64), edge_index
-                )
-                if (
-                    (logits := self(Graph(x, edge_index, weight, fields=fields)).logits)
-                    .isfinite()
-                    .all()
-                ):
+                rows = torch.zeros(len(x), dtype=torch.int64)
+                fields = self.tiny.fields.made_up(rows, edge_index)
+                logits = self(Graph(x, edge_index, weight, fields=fields)).logits
+                if logits.isfinite().all():
                     return logits
         return None
 
@@ -242,9 +238,8 @@ class Scorer(Noting):
         pairs = zip(inputs, self._writes, strict=True)  # the graph's tensors may be the user's
         self._binding.edges = edges
         try:
-            logits = self.module(
-                *(t.clone() if t is not None and w else t for t, w in pairs), fields=fields
-            )
+            given = (t.clone() if t is not None and is_written else t for t, is_written in pairs)
+            logits = self.module(*given, fields=fields)
             embedding = logits if self._embedding is None else self._embedding
             return Output(built(embedding), built(logits))
         finally:
@@ -261,9 +256,8 @@ class Scorer(Noting):
                 raise ValueError("the model makes edge weights of its own")
             return None if given is None else edges.edge_weight
 
-        return self._call(
-            x, edge_index, stand_in, edges.fields, Edges(edge_index, next_hop, weight_for, None)
-        )
+        bound = Edges(edge_index, next_hop, weight_for, None)
+        return self._call(x, edge_index, stand_in, edges.fields, bound)
 
     def _choose_path(self, tiny: Graph, fast: bool) -> None:
         inputs = fresh_inputs(self._predictor, tiny)

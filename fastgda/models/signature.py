@@ -62,10 +62,8 @@ class Signature:
         has_edges = any(_EDGES.fullmatch(name.removesuffix("_dict")) for name in names)
         sources: dict[str, str] = {}
         for place, parameter in enumerate(self._parameters):
-            name, is_required = (
-                parameter.name.removesuffix("_dict"),
-                parameter.default is parameter.empty,
-            )
+            name = parameter.name.removesuffix("_dict")
+            is_required = parameter.default is parameter.empty
             meant = next(
                 (field for field, form in _SPELLINGS.items() if form.fullmatch(name)), None
             )

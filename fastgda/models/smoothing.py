@@ -17,13 +17,11 @@ class Smoothing(nn.Module):
         self.restart = restart
 
     def forward(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> Tensor:
-        if is_recording() and self.restart < 1:
+        if self.restart == 1:
+            return x
+        if is_recording():
             return _exportable(x, edge_index, edge_weight, self.restart)
-        return (
-            x
-            if self.restart == 1
-            else Neighbours(edge_index, edge_weight, x).smooth(x, self.restart)
-        )
+        return Neighbours(edge_index, edge_weight, x).smooth(x, self.restart)
 
 
 def smooth_along(
@@ -51,13 +49,10 @@ def _exportable(
     scores: Tensor, edge_index: Tensor, weight: Tensor | None, restart: float
 ) -> Tensor:
     """`Neighbours.smooth`, without its kernels."""
-    link, smoothed = (
-        Relations(edge_index, weight, Fields(), scores.shape[0]).link([None, False]),
-        scores,
-    )
+    link = Relations(edge_index, weight, Fields(), scores.shape[0]).link([None, False])
+    smoothed = scores
     size = 1 + link.degree(scores, False)
     for _ in range(STEPS):
-        smoothed = (
-            restart * scores + (1 - restart) * (smoothed + link.total(smoothed, False)) / size
-        )
+        total = smoothed + link.total(smoothed, False)
+        smoothed = restart * scores + (1 - restart) * total / size
     return smoothed

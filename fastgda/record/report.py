@@ -1,11 +1,11 @@
 """The record of a run: plain values only, so that it prints, compares and saves as JSON."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from fastgda.io.names import listed
-from fastgda.io.plain import plain
+from fastgda.io.plain import known_fields, plain
 from fastgda.methods.decision import Decision
 from fastgda.models.paths import FAST
 from fastgda.training.round import Round
@@ -119,11 +119,11 @@ class Report:
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "Report":
-        """Entries that a later release added are passed over."""
-        known = _known(cls, values)
-        known["decisions"] = [Decision(**_known(Decision, each)) for each in known["decisions"]]
-        known["history"] = [Round(*(each[f] for f in Round._fields)) for each in known["history"]]
-        known |= {name: tuple(value) for name, value in known.items() if isinstance(value, list)}
+        known = known_fields(cls, values)
+        known["decisions"] = tuple(
+            Decision(**known_fields(Decision, d)) for d in known["decisions"]
+        )
+        known["history"] = tuple(Round(*(r[f] for f in Round._fields)) for r in known["history"])
         return cls(**known)
 
     def __str__(self) -> str:
@@ -131,21 +131,17 @@ class Report:
         names = [name if name.isprintable() else repr(name) for name, _, _ in shown]
         width = max(map(len, ["class", *names]))
         hidden = len(self.class_names) - len(shown)
-        lines = [
-            f"{self.headline}.",
-            *(
-                f"{'used' if d.chosen else 'not used'}: {d.name}. {d.reason}"
-                for d in self.decisions
-            ),
-            f"{'class':<{width}}  before   after",
-            *(
-                f"{name:<{width}}{before:>8.1%}{after:>8.1%}"
-                for name, (_, before, after) in zip(names, shown, strict=True)
-            ),
-            f"and {hidden} smaller classes" if hidden else "",
-            f"edges: {self.edges_removed:,} removed, {self.edges_added:,} added"
-            if self.edges_removed or self.edges_added
-            else "",
+        lines = [f"{self.headline}."]
+        for each in self.decisions:
+            lines.append(f"{'used' if each.chosen else 'not used'}: {each.name}. {each.reason}")
+        lines.append(f"{'class':<{width}}  before   after")
+        for name, (_, before, after) in zip(names, shown, strict=True):
+            lines.append(f"{name:<{width}}{before:>8.1%}{after:>8.1%}")
+        if hidden:
+            lines.append(f"and {hidden} smaller classes")
+        if self.edges_removed or self.edges_added:
+            lines.append(f"edges: {self.edges_removed:,} removed, {self.edges_added:,} added")
+        lines += [
             *(f"{name.replace('_', ' ')}: {value:.3g}" for name, value in self.measures.items()),
             *(f"layers: {path}" for path in self.paths),
             *(f"note: {note}" for note in self.notes),
@@ -156,13 +152,9 @@ class Report:
             f"{self.seconds:.1f} s, {self.peak_memory / 2**20:,.0f} MiB at peak "
             f"({self.device}, {self.plan})"
         )
-        return "\n  ".join([title, *filter(None, lines)])
+        return "\n  ".join([title, *lines])
 
 
 def describe_plan(batch_size: int | None, ranks: int) -> str:
     steps = "whole-graph steps" if batch_size is None else f"mini-batches of {batch_size:,} nodes"
     return steps if ranks == 1 else f"{steps} on {ranks} ranks"
-
-
-def _known(cls: Any, values: Mapping[str, Any]) -> dict[str, Any]:
-    return {each.name: values[each.name] for each in fields(cls) if each.name in values}

@@ -47,15 +47,12 @@ def reliability(probabilities: Tensor, happened: Tensor, weights: Tensor) -> lis
     starts = [0]
     for end in ends:
         starts += [end] * (min(end - starts[-1], len(order) - end) >= FEWEST_IN_BIN)
-    return [
-        Bin(
-            *(
-                float(each[rows].double() @ weights[rows] / weights[rows].sum())
-                for each in (probabilities, happened)
-            )
-        )
-        for rows in order.tensor_split(starts[1:])
-    ]
+
+    def mean(values: Tensor, rows: Tensor) -> float:
+        return float(values[rows].double() @ weights[rows] / weights[rows].sum())
+
+    bins = order.tensor_split(starts[1:])
+    return [Bin(mean(probabilities, rows), mean(happened, rows)) for rows in bins]
 
 
 def dots(points: Tensor) -> str:
@@ -67,7 +64,5 @@ def _curve(stage: str, name: str, values: dict[int, float], rounds: int) -> Curv
     low, high = min(values.values()), max(values.values())
     heights = {n: (high - v) / (high - low) if high > low else 0.5 for n, v in values.items()}
     points = [f"{100 * (n - 1) / max(rounds - 1, 1):.1f},{100 * y:.1f}" for n, y in heights.items()]
-    # The last is repeated so that a single point shows.
-    return Curve(
-        stage, name, " ".join(points + points[-1:]), low, high, values[max(values)], rounds
-    )
+    points.append(points[-1])  # so that a single point shows
+    return Curve(stage, name, " ".join(points), low, high, values[max(values)], rounds)

@@ -102,9 +102,7 @@ def _thresholds(result: Scored) -> list[Crossings]:
     report = result.report
     is_telling = len(report.class_names) == 2 and not (report.is_multilabel or report.is_unchanged)
     stated = set() if report.threshold is None else {report.threshold}
-    return [
-        result.crossings(each) for each in sorted(stated | (_THRESHOLDS if is_telling else set()))
-    ]
+    return [*map(result.crossings, sorted(stated | _THRESHOLDS if is_telling else stated))]
 
 
 def _reliability(result: Scored, labels: Any) -> list[list[charts.Bin]]:

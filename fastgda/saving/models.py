@@ -123,26 +123,23 @@ def _check_sizes(description: dict[str, Any], saved: Saved, schema: Schema) -> N
     """Before anything is built: each size must be that of a saved weight, and of the names."""
     shapes = [weight.shape for weight in saved.group("model").values()]
     config, total = description.get("config", {}), sum(shape.numel() for shape in shapes)
-    for name, names in {
+    sizes = {
         "num_features": schema.feature_names,
         "num_classes": schema.class_names,
         "hidden": None,
-    }.items():
+    }
+    for name, names in sizes.items():
         if name in config:
             saved.require(any(config[name] in shape for shape in shapes), name)
             saved.require(not names or config[name] in (0, len(names)), name)
     if description["kind"] == "backbone":
         hidden, layers = config["hidden"], config["layers"]
         least = hidden * (config["num_features"] + config["num_classes"] + (layers - 1) * hidden)
-        saved.require(
-            layers <= len(shapes) and least + hidden**2 * (config["kind"] == "gin") <= total,
-            "the model's size",
-        )
+        least += hidden**2 * (config["kind"] == "gin")
+        saved.require(layers <= len(shapes) and least <= total, "the model's size")
     elif description["kind"] == "correction":
-        saved.require(
-            (config["num_features"] + config["num_classes"]) * config["num_classes"] <= total,
-            "the model's size",
-        )
+        least = (config["num_features"] + config["num_classes"]) * config["num_classes"]
+        saved.require(least <= total, "the model's size")
     if description["kind"] == "each_label":  # each head has two classes
         schema = schema._replace(class_names=None)
     for part in description.get("parts", ()):
@@ -179,10 +176,8 @@ def _build(
                 f"{path} holds your own {description['class_name']}: in Python, pass proposal="
             )
         return proposal
-    if (
-        kind in ("custom", "backbone", "estimator")
-        and (instance := next(instances, None)) is not None
-    ):
+    may_be_given = kind in ("custom", "backbone", "estimator")
+    if may_be_given and (instance := next(instances, None)) is not None:
         return instance
     if kind == "custom":
         raise ValueError(f"{path} holds your own {description['class_name']}: {_GIVE_INSTANCE}")
@@ -199,16 +194,11 @@ def _filled(model: nn.Module, weights: Mapping[str, Tensor], path: Path) -> nn.M
     bare = {_WRAPPED.sub("", name): name for name in own}
     weights = {k if k in own else bare.get(_WRAPPED.sub("", k), k): w for k, w in weights.items()}
     weights = {k: w for k, w in weights.items() if k in own or not k.endswith(_DROPPED)}
+    sized = [name for name in own if name in weights and not nn.parameter.is_lazy(own[name])]
     faults = {
         "it lacks": [name for name in own if name not in weights],
         "the model has no": [name for name in weights if name not in own],
-        "shapes differ in": [
-            name
-            for name, tensor in own.items()
-            if name in weights
-            and not nn.parameter.is_lazy(tensor)
-            and tensor.shape != weights[name].shape
-        ],
+        "shapes differ in": [name for name in sized if own[name].shape != weights[name].shape],
     }
     if found := [f"{fault} {listed(names, 3)}" for fault, names in faults.items() if names]:
         raise ValueError(f"{path} does not fit the model: {'; '.join(found)}")

@@ -61,9 +61,8 @@ def check_run_destination(
     """Raise what saving a run with these outputs would raise about the paths."""
     files = [Path(file).expanduser() for file in (scores, report) if file is not None]
     places = [Path(path).expanduser().resolve(), *map(final_place, files)]
-    if any(
-        places[j].is_relative_to(places[i]) for i, j in permutations(range(len(places)), 2) if i
-    ):
+    pairs = permutations(range(len(places)), 2)
+    if any(places[j].is_relative_to(places[i]) for i, j in pairs if i):
         raise ValueError("each output needs its own path")
     check_destination(path, "run", overwrite)
     if scores is not None:
@@ -92,8 +91,5 @@ def decode_graph(saved: Saved) -> dict[str, Any]:
             )
         x = decode_matrix(saved.group("features"), about["shape"], about["sparse"])
         graph = Graph(x, edges["index"], edges.get("weight"), fields=decode_fields(saved))
-        return {
-            "original": graph,
-            "edits": GraphEdits(**saved.group("edits")),
-            "feature_names": names,
-        }
+        edits = GraphEdits(**saved.group("edits"))
+        return {"original": graph, "edits": edits, "feature_names": names}

@@ -82,9 +82,8 @@ def decode_scores(saved: Saved) -> dict[str, Any]:
         names, (count, classes) = list(report.class_names), after.shape
         is_named = len(names) == classes and saved.manifest["class_names"] in (None, names)
         saved.require(is_named, "class_names")
-        saved.require(
-            saved.manifest["graph"]["shape"][0] == count or report.unit == "graphs", "graph"
-        )
+        rows = saved.manifest["graph"]["shape"][0]
+        saved.require(rows == count or report.unit == "graphs", "graph")
         if "largest_move" not in saved.manifest["report"]:  # before format 3
             report = replace(report, largest_move=float((after - before).abs().max()))
         return {

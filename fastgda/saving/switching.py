@@ -68,11 +68,8 @@ def _switched_by_links(folder: Path, names: list[Path]) -> bool:
         return False
     flush(*(scratch / "old").rglob("*"), scratch / "old", scratch)
     for name in names:
-        _link(
-            folder / name,
-            os.path.relpath(scratch / "current" / name, (folder / name).parent),
-            scratch,
-        )
+        target = os.path.relpath(scratch / "current" / name, (folder / name).parent)
+        _link(folder / name, target, scratch)
     flush(folder)
     _link(scratch / "current", "new", scratch)
     return True

@@ -194,9 +194,8 @@ class _ByRows(torch.autograd.Function):
         batches = slices(len(matrices[0]), ctx.batching.rows)
         sums: list[Any] = [None] * len(needs)
         with batched(ctx.batching):
-            for rows, parts in zip(
-                batches, loaded([*matrices, *given.values()], batches), strict=True
-            ):
+            fetched = loaded([*matrices, *given.values()], batches)
+            for rows, parts in zip(batches, fetched, strict=True):
                 own, seeds = parts[: len(matrices)], parts[len(matrices) :]
                 inputs = [*map(Tensor.requires_grad_, own, needs), *ctx.shared]
                 with undivided(), torch.enable_grad():
@@ -205,9 +204,8 @@ class _ByRows(torch.autograd.Function):
                     if not (live := [pair for pair in pairs if pair[0].requires_grad]):
                         break
                     outputs, slopes = zip(*live, strict=True)
-                    found = torch.autograd.grad(
-                        outputs, [inputs[number] for number in wanted], slopes, allow_unused=True
-                    )
+                    variables = [inputs[number] for number in wanted]
+                    found = torch.autograd.grad(outputs, variables, slopes, allow_unused=True)
                 for number, part in zip(wanted, found, strict=True):
                     if part is not None and number >= len(matrices):
                         sums[number] = part if sums[number] is None else sums[number] + part

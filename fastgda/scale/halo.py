@@ -69,14 +69,12 @@ class Halo:
     def fold(self, extended: Tensor) -> Tensor:
         """The transpose of `extend`: each of this rank's rows plus its copies in others' halos."""
         with ranks.joined(self._group):
-            returned = ranks.all_to_all(
-                extended[self.rows :], self._received, self._sent, self.outbox(extended)
-            )
+            room = self.outbox(extended)
+            returned = ranks.all_to_all(extended[self.rows :], self._received, self._sent, room)
         own = empty((self.rows, *extended.shape[1:]), extended).copy_(extended[: self.rows])
         # A rank asks for a row once, so adding rank by rank keeps the order fixed on a GPU.
-        for rows, part in zip(
-            self._asked.split(self._sent), returned.split(self._sent), strict=True
-        ):
+        by_rank = self._asked.split(self._sent), returned.split(self._sent)
+        for rows, part in zip(*by_rank, strict=True):
             own.index_add_(0, rows.long(), part)
         return own
 

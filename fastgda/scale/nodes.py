@@ -23,9 +23,7 @@ def summed(function: Callable[..., Tensor], *matrices: Tensor, cached: bool = Tr
         with batches.undivided():
             part = function(*parts)
         sums = part if sums is None else _wide(sums) + part
-    return (
-        ranks.all_sum(_wide(sums)).to(part.dtype) if ranks.world_size() > 1 else sums.to(part.dtype)
-    )
+    return (ranks.all_sum(_wide(sums)) if ranks.world_size() > 1 else sums).to(part.dtype)
 
 
 def mean(x: Tensor, of: Callable[[Tensor], Tensor] = lambda rows: rows) -> Tensor:
@@ -73,15 +71,11 @@ def selected(x: Tensor, rows: Tensor | slice) -> Tensor:
     """The given rows of each rank's `x`, all joined, on the device and without a gradient."""
     if x.is_sparse:
         x = x if isinstance(rows, slice) else x.index_select(0, rows)
-        x = (
-            x
-            if ranks.world_size() == 1
-            else torch.cat(ranks.all_gather_objects(x.cpu())).to(x.device)
-        )
+        if ranks.world_size() > 1:
+            x = torch.cat(ranks.all_gather_objects(x.cpu())).to(x.device)
         return x.coalesce()
-    return ranks.all_gather(
-        batches.resident(x[rows]) if isinstance(rows, slice) else _read(x, rows)
-    )
+    own = batches.resident(x[rows]) if isinstance(rows, slice) else _read(x, rows)
+    return ranks.all_gather(own)
 
 
 def take(x: Tensor, nodes: Tensor) -> Tensor:
@@ -94,9 +88,8 @@ def take(x: Tensor, nodes: Tensor) -> Tensor:
 def uniform(length: int, like: Tensor) -> Tensor:
     """This rank's part of one random vector for all ranks."""
     starts = ranks.all_starts(length)
-    return torch.rand(starts[-1], dtype=like.dtype, device=like.device).narrow(
-        0, starts[ranks.rank()], length
-    )
+    every = torch.rand(starts[-1], dtype=like.dtype, device=like.device)
+    return every.narrow(0, starts[ranks.rank()], length)
 
 
 class _Take(torch.autograd.Function):

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from datetime import timedelta
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 import torch
@@ -33,7 +33,7 @@ def launched_group() -> "dist.ProcessGroup | None":
         if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "MASTER_ADDR" not in os.environ:
             return None
         _call(dist.init_process_group, _backend(), timeout=_TIMEOUT)
-        atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+        atexit.register(lambda: dist.destroy_process_group() if dist.is_initialized() else None)
     if dist.get_world_size() > 1 and dist.group.WORLD not in _own_groups:
         _own_groups[dist.group.WORLD] = _call(dist.new_group, backend=_backend(), timeout=_TIMEOUT)
     return _own_groups.get(dist.group.WORLD)
@@ -150,10 +150,8 @@ def all_gather(x: Tensor) -> Tensor:
     places = all_starts(len(x))
     whole = x.new_empty(places[-1], *x.shape[1:])
     whole[places[rank()] : places[rank() + 1]] = x.detach()
-    for other in range(world_size()):
-        _call(
-            dist.broadcast, whole[places[other] : places[other + 1]], group=group(), group_src=other
-        )
+    for other, (start, stop) in enumerate(pairwise(places)):
+        _call(dist.broadcast, whole[start:stop], group=group(), group_src=other)
     return whole
 
 
@@ -176,9 +174,8 @@ def rotated(x: Tensor, steps: int) -> Tensor:
     """The `x` of the rank that is `steps` further round the ring."""
     if steps % world_size() == 0:
         return x
-    return all_to_all(
-        x, [len(x) * ((rank() - steps) % world_size() == other) for other in range(world_size())]
-    )
+    receiver = (rank() - steps) % world_size()
+    return all_to_all(x, [len(x) * (other == receiver) for other in range(world_size())])
 
 
 @contextmanager

@@ -1,12 +1,15 @@
 """Adam whose state exists from the start and changes only in place."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
 from fastgda.scale import ranks
+
+_USUAL: Any = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False}
 
 
 class Adam:
@@ -26,22 +29,8 @@ class Adam:
             if gradient is not None
         ]
         values, slopes, means, squares, steps = map(list, zip(*used, strict=True))
-        adam(
-            values,
-            slopes,
-            means,
-            squares,
-            [],
-            steps,
-            fused=True,
-            amsgrad=False,
-            beta1=0.9,
-            beta2=0.999,
-            lr=self.rate,
-            weight_decay=self.weight_decay,
-            eps=1e-8,
-            maximize=False,
-        )
+        rates: Any = {"lr": self.rate, "weight_decay": self.weight_decay}
+        adam(values, slopes, means, squares, [], steps, fused=True, **rates, **_USUAL)
 
     def state(self) -> dict[str, Tensor]:
         groups = {"mean": self.means, "square": self.squares, "step": self.steps}

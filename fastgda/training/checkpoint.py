@@ -127,18 +127,13 @@ def digest(values: Iterable[object]) -> str:
         if isinstance(value, Graph):
             parts = [value.x, value.edge_index, value.edge_weight, value.paths, value.fields]
         elif isinstance(value, Fields):
-            parts = [
-                part for each in value.entries() if isinstance(each.value, Tensor) for part in each
-            ]
+            parts = [part for e in value.entries() if isinstance(e.value, Tensor) for part in e]
         elif isinstance(value, nn.Module):
             layers = re.sub(r" at 0x\w+", "", repr(value))  # addresses change between processes
             parts = [layers, getattr(value, "config", None), *value.state_dict().values()]
         elif isinstance(value, Tensor) and value.layout != torch.strided:
-            parts = [
-                value.shape,
-                *(entries := value.to_sparse_coo().coalesce()).indices(),
-                entries.values(),
-            ]
+            entries = value.to_sparse_coo().coalesce()
+            parts = [value.shape, *entries.indices(), entries.values()]
         elif isinstance(value, Tensor):
             hashed.update(value.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
             parts = [value.shape, value.dtype]

@@ -21,14 +21,13 @@ from fastgda_kernels.dense import reusing_memory
 
 
 class Trainer(Protocol):
+    """It may also have `should_stop()`, which is asked before each round and reads only state."""
+
     def step(self, index: int) -> Mapping[str, Tensor | float]:
         """Run round `index` and return figures to record. Torch's random state is seeded for it."""
 
     def state(self) -> State:
         """Every tensor that carries over between rounds, live. Steps change them only in place."""
-
-    def should_stop(self) -> bool:
-        """Asked before each round. The answer depends on the state alone."""
 
 
 @dataclass
@@ -39,7 +38,6 @@ class Run:
         >>> class Counting:
         ...     def step(self, index): return {"square": index**2}
         ...     def state(self): return {}
-        ...     def should_stop(self): return False
         >>> run = fastgda.Run()
         >>> run.train("counting", Counting(), 3)
         >>> run.history[-1].figures
@@ -106,17 +104,13 @@ class Run:
         place = self._stages
         done = checkpoint.restore(place, trainer.state()) if checkpoint else []
         self.history += [Round(stage, i, rounds, figures) for i, figures in enumerate(done, 1)]
-        saved = len(done)
+        saved, should_stop = len(done), getattr(trainer, "should_stop", lambda: False)
         with (
             reusing_memory(),
             deferred_signals(checkpoint is not None) as signals,
             progress(stage, rounds, self.progress if ranks.rank() == 0 else False) as show,
         ):
-            while (
-                len(done) < rounds
-                and not ranks.all_any(bool(signals))
-                and not trainer.should_stop()
-            ):
+            while len(done) < rounds and not (ranks.all_any(bool(signals)) or should_stop()):
                 self.reseed(stage, index := len(done))
                 done.append({name: float(value) for name, value in trainer.step(index).items()})
                 self.history.append(Round(stage, len(done), rounds, done[-1]))

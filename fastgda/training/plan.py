@@ -19,6 +19,7 @@ _PROBE = 32  # nodes and edges of the graph on which autograd is watched
 _MARGIN, _HEADROOM = 0.9, 2.5  # on an estimate: for the least that a job takes, and for the most
 _ROWS, _LEAST_ROWS = 1 << 15, 1 << 8
 _COLUMNS, _LEAST_COLUMNS = 32, 4
+_HOST = torch.device("cpu")
 
 
 class Job(NamedTuple):
@@ -74,9 +75,7 @@ def plan(
     spare = (room - likely.narrow) / _HEADROOM
     rows = rows or _power_of_two(spare / 2 / likely.row, _LEAST_ROWS, _ROWS)
     columns = _power_of_two(spare / likely.column, _LEAST_COLUMNS, _COLUMNS)
-    on_host = device.type != "cpu" and _HEADROOM * likely.whole <= memory_at_hand(
-        torch.device("cpu")
-    )
+    on_host = device.type != "cpu" and _HEADROOM * likely.whole <= memory_at_hand(_HOST)
     return Batching(rows, columns, device, on_disk=not on_host)
 
 
@@ -98,9 +97,8 @@ def needs(cost: Cost, scorer: Scorer, graphs: Sequence[Graph]) -> Needs:
         per_node += (_probe(scorer, 2 * _PROBE, _PROBE)[0] - kept) / _PROBE
     if cost.backward or not scorer.is_all_standard:
         per_edge = (_probe(scorer, _PROBE, 2 * _PROBE)[0] - kept) / _PROBE
-    nodes, edges = (
-        sum(sizes) / ranks.world_size() for sizes in zip(*map(_sizes, graphs), strict=True)
-    )
+    nodes = sum(graph.num_nodes for graph in graphs) / ranks.world_size()
+    edges = sum(graph.given_edges for graph in graphs) / ranks.world_size()
     narrow = cost.per_edge * scorer.uses_edges * edges + cost.scores * logits * nodes
     narrow += cost.sorting * edges * (not scorer.tiny.x.is_cpu)
     features = scorer.tiny.x[0].nbytes * (not is_mostly_zeros(graphs[0].x))
@@ -119,10 +117,6 @@ def _check_options(limit: object, rows: object) -> None:
         raise ValueError(f"memory_limit must be a number of GiB, or None, not {limit!r}")
     if rows is not None and not (isinstance(rows, Integral) and int(rows) >= 1):
         raise ValueError(f"batch_size must be a whole number from 1, or None, not {rows!r}")
-
-
-def _sizes(graph: Graph) -> tuple[int, int]:
-    return graph.num_nodes, graph.given_edges
 
 
 @batches.undivided()

@@ -21,21 +21,18 @@ class Supervised:
         optimiser: Adam,
         patience: int,
     ) -> None:
-        self.network, self.graph, self.optimiser, self.patience = (
-            network,
-            graph,
-            optimiser,
-            patience,
-        )
+        self.network = network
+        self.graph = graph
+        self.optimiser = optimiser
+        self.patience = patience
         network.repeats = True
         self.training_labels, self.held_out_labels = labels
         self.best = snapshot(network.state())
         self.best_loss, self.waited = torch.tensor(torch.inf), torch.tensor(0)
 
     def step(self, index: int) -> dict[str, Tensor]:
-        vars(self.network.module.train().model)["dropout_seed"] = 1 + int(
-            torch.randint(1 << 30, ())
-        )
+        model = self.network.module.train().model
+        vars(model)["dropout_seed"] = 1 + int(torch.randint(1 << 30, ()))
         loss = self._loss(self.training_labels)
         self.optimiser.minimise(loss)
         self.network.module.eval()

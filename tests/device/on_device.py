@@ -12,11 +12,11 @@ from typer.testing import CliRunner
 
 import fastgda
 from fastgda.cli import app
-from fastgda.graph.checks import as_graph
 from fastgda.methods.judge import Judge
 from fastgda.methods.registry import METHODS
 from fastgda.models.scorer import Scorer
 from fastgda.training.plan import needs
+from tests.examples import as_graph
 from tests.families import FAMILIES
 from tests.jobs import export, some_labels, trained_job
 from tests.oracles.compare import assert_near

@@ -5,11 +5,11 @@ from scipy.stats import entropy
 from torch_geometric.data import Data
 
 import fastgda
-from fastgda.graph.checks import as_graph
 from fastgda.methods.baselines.shot import clustered_labels
 from fastgda.methods.baselines.soga import role_pairs
 from fastgda.methods.signals import mutual_information
 from fastgda.models.scorer import Output
+from tests.examples import as_graph
 
 
 @pytest.fixture(scope="module")

@@ -6,13 +6,13 @@ from torch_geometric.data import Data
 from torch_geometric.utils import to_dense_adj
 
 from fastgda import GraphCTA
-from fastgda.graph.checks import as_graph
 from fastgda.methods.base import Problem
 from fastgda.methods.graphcta.losses import Banks, graph_loss, model_loss
 from fastgda.methods.graphcta.trainer import Alternation
 from fastgda.models.backbones import Backbone
 from fastgda.models.network import Network
 from fastgda.models.scorer import Output
+from tests.examples import as_graph
 from tests.oracles import graphcta as oracle
 from tests.oracles.compare import assert_near, assert_same_function
 from tests.oracles.kernels import cosine

@@ -13,14 +13,13 @@ from torch_geometric.nn import GCN
 import fastgda
 from fastgda import GMMDA, GraphCTA
 from fastgda.datasets import shifted_pair
-from fastgda.graph.checks import as_graph
 from fastgda.graph.matrix import FeatureMatrix
 from fastgda.methods.base import Method, Outcome, Problem, scored
 from fastgda.methods.judge import HiddenColumns, Judge
 from fastgda.methods.judge.verdict import Finding
 from fastgda.models.predictor import Predictor
 from fastgda.models.scorer import Output, Scorer
-from tests.examples import MODELS, call
+from tests.examples import MODELS, as_graph, call
 from tests.jobs import assert_same_result, fitted, gain, pretrained, trained_job, weight_of
 from tests.oracles.compare import assert_near
 

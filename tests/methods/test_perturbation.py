@@ -3,9 +3,8 @@ from collections import Counter
 import pytest
 import torch
 
-from fastgda.graph.checks import as_graph
 from fastgda.methods.perturbation import EdgeFlips
-from tests.examples import messy_graph
+from tests.examples import as_graph, messy_graph
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -7,12 +7,12 @@ import torch
 import torch_geometric.nn as pyg
 
 from fastgda.graph.adjacency import Adjacency
-from fastgda.graph.checks import as_graph, unread_graph
+from fastgda.graph.checks import unread_graph
 from fastgda.graph.graph import Graph
 from fastgda.models.backbones import LAYERS, Backbone
 from fastgda.models.copying import working_type
 from fastgda.models.network import Network
-from tests.examples import CLASSES, MODELS, STANDARD, WIDTH, messy_graph
+from tests.examples import CLASSES, MODELS, STANDARD, WIDTH, as_graph, messy_graph
 from tests.families import FAMILIES, EdgeTypes, with_edge_features
 from tests.oracles.compare import assert_near
 

@@ -8,11 +8,10 @@ from torch_geometric.data import Data
 
 import fastgda
 from fastgda.graph import nearest
-from fastgda.graph.checks import as_graph
 from fastgda.graph.features import Features
 from fastgda.models.network import Network
 from fastgda.scale import batches, nodes, scratch
-from tests.examples import MODELS, call, messy_graph, two
+from tests.examples import MODELS, as_graph, call, messy_graph, two
 from tests.scale.cases import JOBS, NARROWED, answer, messy, narrowed
 
 CPU = torch.device("cpu")

@@ -8,13 +8,12 @@ from torch.profiler import ProfilerActivity, profile
 from torch_geometric.data import Data
 
 import fastgda
-from fastgda.graph.checks import as_graph
 from fastgda.methods.registry import METHODS
 from fastgda.models.backbones import Backbone
 from fastgda.models.network import Network
 from fastgda.training import memory, plan
 from fastgda_kernels.backends import force
-from tests.examples import CLASSES, MODELS, WIDTH
+from tests.examples import CLASSES, MODELS, WIDTH, as_graph
 
 CPU = torch.device("cpu")
 

@@ -33,6 +33,7 @@ class Auto(Method):
     name = "auto"
     cost = Cost(1.8, 32, 7, backward=False, features=1, sorting=78)
     trains_model = False
+    is_judged = is_divisible = True
 
     rounds: int = 5
     restart: float | None = None
@@ -43,14 +44,6 @@ class Auto(Method):
         self._require(
             "None or in (0, 1]", {"restart": self.restart is None or 0 < self.restart <= 1}
         )
-
-    @property
-    def is_judged(self) -> bool:
-        return True
-
-    @property
-    def is_divisible(self) -> bool:
-        return True
 
     @torch.no_grad()
     def adapt(self, problem: Problem, run: Run) -> Outcome:

@@ -81,9 +81,6 @@ class SelfTraining:
         names = "logits", "shares", "weight", "weights", "gains", "bias"
         return {name: getattr(self, name) for name in names}
 
-    def should_stop(self) -> bool:
-        return False
-
     def proposal(self) -> tuple[Correction, Tensor]:
         """The module, and its logits: half the last round's scores, and half the log-posterior of
         their clusters. They are as spread out as the model's own."""

@@ -20,6 +20,7 @@ from fastgda.models.adapted import Votes
 from fastgda.models.logits import log_probabilities
 from fastgda.models.predictor import Inputs
 from fastgda.models.scorer import Output
+from fastgda_kernels.dense import class_sums
 
 NAME = "neighbours' votes"
 _NOISE = 2.0  # the node's own scores are noisy labels, which flatten the slope about this much
@@ -41,9 +42,8 @@ class Voting:
         used = [(path, float(slope)) for path, slope in zip(paths, slopes, strict=True) if slope]
         if used:
             rest = _within_answers(log_probabilities(own))
-            theirs = torch.stack(
-                [s * relations.mean_of_others(rest, path) for path, s in used]
-            ).sum(0)
+            votes = [slope * relations.mean_of_others(rest, path) for path, slope in used]
+            theirs = torch.stack(votes).sum(0)
             redundancy = max(0.0, float(F.cosine_similarity(rest.flatten(), theirs.flatten(), 0)))
         trust = _NOISE * max(0.0, 1 - redundancy / _ALIKE)
         used = [(path, slope * trust) for path, slope in used if trust]
@@ -53,10 +53,8 @@ class Voting:
         if len(own) < _LEAST_NODES:
             weight, reason = 0.0, "There are too few scores to learn from."
         elif used:
-            weight, reason = (
-                MOST_WEIGHT,
-                "The neighbours' scores predict a node's own, and add to them.",
-            )
+            weight = MOST_WEIGHT
+            reason = "The neighbours' scores predict a node's own, and add to them."
         else:
             cause = "only repeat a node's own" if redundancy else "tell nothing of a node's own"
             cause = f"The neighbours' scores {cause}" if paths else "There are no edges to follow"
@@ -96,5 +94,5 @@ def _slopes(votes: Tensor, own: Tensor) -> np.ndarray:
 def _within_answers(logits: Tensor) -> Tensor:
     """Centred logits, less the mean of the nodes with the same answer."""
     logits, answers = logits - logits.mean(1, True), logits.argmax(1)
-    sums = logits.new_zeros(logits.shape[1], logits.shape[1]).index_add_(0, answers, logits)
+    sums = class_sums(logits, answers, logits.shape[1])
     return logits - (sums / answers.bincount(minlength=len(sums)).clamp(min=1)[:, None])[answers]

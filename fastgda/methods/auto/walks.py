@@ -3,6 +3,7 @@
 from functools import cached_property
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from fastgda.graph.graph import Graph
@@ -53,12 +54,9 @@ class TypedWalk(Walk):
     def weigh(self, scores: Tensor, evidence: HiddenColumns) -> None:
         paths = self.relations.paths()
         means = (self.relations.mean(scores, path) for path in paths)
-        opinions, stds = zip(
-            *(standardised(sampled(each)) for each in (scores, *means)), strict=True
-        )
-        weights = [float(w / s) for w, s in zip(evidence.weigh(list(opinions)), stds, strict=True)][
-            1:
-        ]
+        standard = [standardised(sampled(each)) for each in (scores, *means)]
+        opinions, stds = zip(*standard, strict=True)
+        weights = (evidence.weigh(list(opinions)) / torch.stack(stds))[1:].tolist()
         self.paths = [path for path, weight in zip(paths, weights, strict=True) if weight]
         self.weights = [weight / sum(weights) for weight in weights if weight]
 

@@ -27,9 +27,6 @@ class Steps:
     def state(self) -> State:
         return self.variables.state()
 
-    def should_stop(self) -> bool:
-        return False
-
 
 @dataclass(frozen=True)
 class Tuning(Method):

@@ -44,14 +44,9 @@ def proxy_a_distance(source: Tensor, target: Tensor) -> float:
     It is about 0 if they cannot be told apart, and 2 if they always can.
     """
     generator = torch.Generator().manual_seed(0)  # the same samples before and after
-    halves = [
-        nodes.take(z, torch.randperm(ranks.all_count(z), generator=generator)[:_MEASURED])
-        .cpu()
-        .double()
-        .tensor_split(2)
-        for z in (source, target)
-    ]
-    (first, first_held), (second, second_held) = halves
+    orders = (torch.randperm(ranks.all_count(z), generator=generator) for z in (source, target))
+    samples = map(nodes.take, (source, target), (order[:_MEASURED] for order in orders))
+    (first, first_held), (second, second_held) = (z.cpu().double().tensor_split(2) for z in samples)
     within = torch.cat([first - first.mean(0), second - second.mean(0)])
     scatter = within.T @ within
     scatter.diagonal().add_(0.01 * scatter.diagonal().mean() + 1e-30)

@@ -46,9 +46,8 @@ class Domain:
         for _ in range(_DIFFUSION_STEPS):
             smooth = own.lerp(self._average(smooth), spread)
         smooth = smooth - nodes.mean(smooth)
-        return mean + smooth * (
-            nodes.squares(own).sqrt() / nodes.squares(smooth).sqrt().clamp(min=1e-20)
-        )
+        scale = nodes.squares(own).sqrt() / nodes.squares(smooth).sqrt().clamp(min=1e-20)
+        return mean + smooth * scale
 
     def sample_edges(self, count: int) -> Tensor:
         """(2, count). Without edges, a node is joined to itself."""

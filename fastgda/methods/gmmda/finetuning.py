@@ -56,9 +56,6 @@ class FineTuning:
         own = prefixed("backbone", self.backbone.state_dict()) | self.optimiser.state()
         return own | prefixed("alignment", self.alignment.state())
 
-    def should_stop(self) -> bool:
-        return False
-
     @torch.no_grad()
     def outcome(self) -> Outcome:
         """The graph's features become those of the tuned backbone."""

@@ -73,12 +73,9 @@ class Alignment:
         for step in range(_CATCH_UP * settings.steps):
             progress = (index + min(1, step / settings.steps)) / settings.rounds
             if step:
-                is_due = step % _SOURCE_EVERY == 0
-                source = (
-                    self.network(self.graphs[0])
-                    if is_due
-                    else Output(*map(Tensor.detach, outputs[0]))
-                )
+                source = Output(*map(Tensor.detach, outputs[0]))
+                if step % _SOURCE_EVERY == 0:
+                    source = self.network(self.graphs[0])
                 outputs = [source, self.network(self.graphs[1])]
             ends = [domain.sample_edges(_SAMPLED_EDGES) for domain in self.domains]
             embeddings = [nodes.take(outputs[i].embedding, ends[i]) for i in (0, 1)]
@@ -109,9 +106,8 @@ class Alignment:
             r = torch.cat([nodes.take(self.responsibilities[i], ends[i]) for i in (0, 1)], 1)
             rows = (tensor.flatten(0, 1) for tensor in (scores, torch.cat(embeddings, 1), r))
             losses["reconstruction"], losses["kl"] = self.autoencoder(*rows, self.prior)
-        return {
-            name: loss / ranks.world_size() for name, loss in losses.items()
-        }  # every rank has them
+        # Every rank has them.
+        return {name: loss / ranks.world_size() for name, loss in losses.items()}
 
     def total(self, losses: State, progress: float) -> Tensor:
         settings = self.settings
@@ -135,19 +131,12 @@ class Alignment:
             state |= prefixed(name, part)
         return state | self.optimiser.state()
 
-    def should_stop(self) -> bool:
-        return False
-
     @torch.no_grad()
     def outcome(self, after: list[Output] | None = None) -> Outcome:
         after = after or [self.network(graph) for graph in self.graphs]
         trust = self.domains[1].trust
-        smoothing = Decision(
-            "smoothing along edges",
-            trust > 0.05,
-            "Its strength follows how often the source's edges join samples of one class.",
-            {"trust": trust},
-        )
+        reason = "Its strength follows how often the source's edges join samples of one class."
+        smoothing = Decision("smoothing along edges", trust > 0.05, reason, {"trust": trust})
         measures = {
             "proxy_a_distance_before": self.distance_before,
             "proxy_a_distance_after": proxy_a_distance(*(out.embedding for out in after)),
@@ -163,9 +152,8 @@ class Alignment:
         if self.settings.prior == "gaussian":
             r.lerp_(self._settle(opinion), _NEW_SHARE)
             return
-        target = batches.by_rows(
-            self.autoencoder.mean, self.domains[1].scores, outputs[1].embedding
-        )
+        signal = self.domains[1].scores, outputs[1].embedding
+        target = batches.by_rows(self.autoencoder.mean, *signal)
         parts = self.domains[0].scores, outputs[0].embedding, self.labels
         scores, embedding, labels = (sample_of(each, self.known) for each in parts)
         source, latents = self.autoencoder.mean(scores, embedding), sample_of(target)

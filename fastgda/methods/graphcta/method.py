@@ -54,14 +54,11 @@ class GraphCTA(Settings):
     name = "graphcta"
     cost = Cost(5.5, 100, 10, features=1)
     takes_shares = False
+    is_divisible = True
 
     @property
     def is_judged(self) -> bool:
         return self.guard
-
-    @property
-    def is_divisible(self) -> bool:
-        return True
 
     @classmethod
     def exact(cls, **settings: Any) -> "GraphCTA":

@@ -36,14 +36,7 @@ class Settings(Method):
         super().__post_init__()
         shares = ("momentum", "contrast_weight", "confidence", "budget")
         self._require("at most 1", {name: getattr(self, name) <= 1 for name in shares})
-        self._require(
-            "positive",
-            {
-                "temperature": self.temperature > 0,
-                "neighbours": self.neighbours > 0,
-                "vote_hops": self.vote_hops > 0,
-            },
-        )
-        self._require(
-            "None or at least 2", {"negatives": self.negatives is None or self.negatives > 1}
-        )
+        positive = ("temperature", "neighbours", "vote_hops")
+        self._require("positive", {name: getattr(self, name) > 0 for name in positive})
+        has_negatives = self.negatives is None or self.negatives > 1
+        self._require("None or at least 2", {"negatives": has_negatives})

@@ -26,11 +26,9 @@ class Alternation:
         self.adapts_graph = bool(settings.feature_steps or settings.edge_steps)
         # A node's nearest memory is its own, which as a candidate is a loop and is dropped.
         wanted = max(settings.neighbours, settings.candidates + 1)
-        near = (
-            self._search(problem.before.embedding, wanted)
-            if self.adapts_graph
-            else torch.empty(0, 0)
-        )
+        near = torch.empty(0, 0)
+        if self.adapts_graph:
+            near = self._search(problem.before.embedding, wanted)
         self.positives = near[:, : settings.neighbours].contiguous()
         if settings.model_steps:
             self.variables.free_model(settings.model_rate, settings.weight_decay)
@@ -43,9 +41,8 @@ class Alternation:
             shape = settings.model_steps, settings.negatives
             self.negatives = torch.empty(shape, dtype=torch.int64, device=device)
         searches_within = not settings.search_every  # perhaps by FAISS, which cannot be recorded
-        recordable = (
-            settings.cuda_graphs and self.nodes <= _LAUNCH_BOUND_NODES and not searches_within
-        )
+        repays = settings.rounds > 2 and self.nodes <= _LAUNCH_BOUND_NODES  # round 2 records
+        recordable = settings.cuda_graphs and repays and not searches_within
         self.replay = Replay(device if recordable and not batches.is_divided() else None)
 
     def step(self, index: int) -> dict[str, Tensor]:
@@ -60,9 +57,6 @@ class Alternation:
     def state(self) -> State:
         banks = {"embeddings": self.banks.embeddings, "predictions": self.banks.predictions}
         return banks | {"positives": self.positives} | self.variables.state()
-
-    def should_stop(self) -> bool:
-        return False
 
     def _round(self) -> None:
         settings, variables = self.settings, self.variables

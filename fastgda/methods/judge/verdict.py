@@ -172,16 +172,10 @@ class Judge:
             (1 - redundancy) * MOST_WEIGHT + redundancy * self.unchecked,
         )
         side = f"side with {'it' if lead > 0 else 'the model'}" if is_clear else "take no side"
-        return Finding(
-            max(weight, 0 if is_clear and lead < 0 else self.unchecked),
-            f"Where it and the model disagree, feature columns that were hidden from both {side}.",
-            {
-                "reliability": slope.value,
-                "advantage": lead,
-                "error": error,
-                "redundancy": redundancy,
-            },
-        )
+        weight = max(weight, 0 if is_clear and lead < 0 else self.unchecked)
+        where = "Where it and the model disagree, feature columns that were hidden from both"
+        scores = {"reliability": slope.value, "advantage": lead, "error": error}
+        return Finding(weight, f"{where} {side}.", scores | {"redundancy": redundancy})
 
     def _unchecked(self, cause: str, **scores: float) -> Finding:
         return Finding(self.unchecked, f"{cause}, so it could not be checked.", scores)

@@ -68,11 +68,9 @@ def _walk(
     wants_sums, wants_dots, wants_slopes = len(sums) > 0, len(dots) > 0, len(slopes) > 0
     is_weighted = wants_sums or wants_slopes or wants_matrix
     for worker in prange(len(bounds) - 1):
-        row_sums, row_slopes, part = (
-            scratch(heads * vectors),
-            scratch(heads * vectors),
-            parts[worker],
-        )
+        row_sums = scratch(heads * vectors)
+        row_slopes = scratch(heads * vectors)
+        part = parts[worker]
         for row in range(bounds[worker], bounds[worker + 1]):
             for a in range(pointer[row], pointer[row + 1]):
                 edge, node = np.int64(element(entries, a)), np.int64(element(others, a))
@@ -100,10 +98,8 @@ def _walk(
                         if wants_slopes:
                             store(row_slopes, place, load(row_slopes, place) + weight * pull)
                         for f in range(depth if wants_matrix else 0):
-                            to, value = (
-                                place * depth + f * LANES,
-                                broadcast(features, edge * depth + f),
-                            )
+                            to = place * depth + f * LANES
+                            value = broadcast(features, edge * depth + f)
                             store(part, to, load(part, to) + value * (weight * pull))
                     if wants_dots:
                         dots[np.uint64(edge), head] = total(products)

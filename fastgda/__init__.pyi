@@ -1,0 +1,35 @@
+from . import datasets as datasets
+from . import io as io
+from . import ops as ops
+from .adaptation import adapt as adapt
+from .assessing import assess as assess
+from .assessment import Assessment as Assessment
+from .comparing import compare as compare
+from .evaluation import Evaluation as Evaluation
+from .evaluation import evaluate as evaluate
+from .methods.auto import Auto as Auto
+from .methods.base import Method as Method
+from .methods.base import Outcome as Outcome
+from .methods.base import Problem as Problem
+from .methods.baselines import BNM as BNM
+from .methods.baselines import SHOT as SHOT
+from .methods.baselines import SOGA as SOGA
+from .methods.baselines import GTrans as GTrans
+from .methods.decision import Decision as Decision
+from .methods.gmmda import GMMDA as GMMDA
+from .methods.graphcta import GraphCTA as GraphCTA
+from .methods.judge import Judge as Judge
+from .mixture import GaussianMixture as GaussianMixture
+from .models.image import ImageBackbone as ImageBackbone
+from .models.profile import Profile as Profile
+from .prediction import predict as predict
+from .pretraining import pretrain as pretrain
+from .profiling import profile as profile
+from .result import Result as Result
+from .result import load as load
+from .saving.models import load_model as load_model
+from .saving.models import save_model as save_model
+from .training.checkpoint import Checkpoint as Checkpoint
+from .training.loop import Run as Run
+
+__version__: str
