@@ -71,3 +71,9 @@ def test_citation(data_root, method, tasks, least):
         assert gain(result, target) > 0.03
         accuracies.append((result.predictions == target.y).double().mean())
     assert 100 * torch.stack(accuracies).mean() >= least
+
+
+def test_graphctas_first_steps_spare_a_model_that_sums(data_root):
+    source, target = (fastgda.datasets.citation(n, data_root, sparse=True) for n in ALL_SIX[2])
+    method = fastgda.GraphCTA(feature_steps=0, edge_steps=0, guard=False)
+    assert gain(fastgda.adapt(fastgda.pretrain(source, "gin"), target, method), target) > 0.03

@@ -68,12 +68,13 @@ class Variables:
                 near = torch.arange(len(near), device=near.device)[:, None]  # loops are dropped
             self.flips = EdgeFlips(self.graph, near, budget)
 
-    def train_model(self, loss: Loss, steps: int) -> None:
+    def train_model(self, loss: Loss, steps: int, warmup: bool = False) -> None:
         if self.optimiser is None:
             return
         x, edges = self.features(), self.adjacency()
-        for _ in range(steps):
-            self.optimiser.minimise(self._recorded("model_loss", loss(x, edges)))
+        for step in range(1, steps + 1):
+            pace = step / steps if warmup else 1.0
+            self.optimiser.minimise(self._recorded("model_loss", loss(x, edges)), pace)
 
     def train_features(self, loss: Loss, steps: int, rate: float) -> None:
         if self.shift is None:

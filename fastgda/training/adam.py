@@ -19,7 +19,7 @@ class Adam:
         self.squares = [torch.zeros_like(mean) for mean in self.means]
         self.steps = [p.new_zeros((), dtype=torch.float32) for p in parameters]
 
-    def minimise(self, loss: Tensor) -> None:
+    def minimise(self, loss: Tensor, pace: float = 1.0) -> None:
         """Take one step down the sum of each rank's `loss`. Parameters that it lacks stay put."""
         gradients = torch.autograd.grad(loss, self.parameters, allow_unused=True)
         columns = self.parameters, gradients, self.means, self.squares, self.steps
@@ -29,7 +29,7 @@ class Adam:
             if gradient is not None
         ]
         values, slopes, means, squares, steps = map(list, zip(*used, strict=True))
-        rates: Any = {"lr": self.rate, "weight_decay": self.weight_decay}
+        rates: Any = {"lr": pace * self.rate, "weight_decay": self.weight_decay}
         adam(values, slopes, means, squares, [], steps, fused=True, **rates, **_USUAL)
 
     def state(self) -> dict[str, Tensor]:

@@ -46,6 +46,8 @@ class GraphCTA(Settings):
         full_features: Whether ΔX is a full matrix even where two thin factors can stand for it.
         cuda_graphs: Whether to record a round once and replay it, on a GPU.
         guard: Whether the judge decides how much of the result to take. The paper takes all.
+        warmup: Whether the first round's steps grow to `model_rate`. Adam's first steps move every
+            weight at once, which can wreck a model that sums its neighbours.
 
     Examples:
         >>> result = fastgda.adapt(model, target, fastgda.GraphCTA(rounds=1, edge_steps=0))
@@ -67,7 +69,7 @@ class GraphCTA(Settings):
             vote_hops=1, negatives=None, search_every=0, exact_search=True, full_features=True
         )
         gradual = replace(exact, rounds=12, model_steps=3, model_rate=2e-3, momentum=0.05)
-        return replace(gradual, **settings)
+        return replace(gradual, **{"warmup": False} | settings)
 
     def adapt(self, problem: Problem, run: Run) -> Outcome:
         if not self.guard:

@@ -31,6 +31,7 @@ class Settings(Method):
     full_features: bool = False
     cuda_graphs: bool = True
     guard: bool = True
+    warmup: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,5 +1,8 @@
 """GraphCTA's alternation of model, feature and edge steps: the paper's Algorithm 1."""
 
+from collections.abc import Iterator
+from functools import partial
+
 import torch
 from torch import Tensor
 
@@ -51,27 +54,25 @@ class Alternation:
             self.positives.copy_(self._search(self.banks.embeddings, self.settings.neighbours))
         for sample in () if self.negatives is None else self.negatives:
             sample.copy_(torch.randperm(self.nodes, device=sample.device)[: len(sample)])
-        self.replay(self._round)
+        self.replay(partial(self._round, self.settings.warmup and index == 0))
         return self.variables.figures
 
     def state(self) -> State:
         banks = {"embeddings": self.banks.embeddings, "predictions": self.banks.predictions}
         return banks | {"positives": self.positives} | self.variables.state()
 
-    def _round(self) -> None:
+    def _round(self, warmup: bool) -> None:
         settings, variables = self.settings, self.variables
         samples = iter(() if self.negatives is None else self.negatives)
-        variables.train_model(
-            lambda x, edges: self._model_loss(x, edges, next(samples, None)), settings.model_steps
-        )
+        variables.train_model(partial(self._model_loss, samples), settings.model_steps, warmup)
         variables.train_features(self._graph_loss, settings.feature_steps, settings.feature_rate)
         variables.train_edges(self._graph_loss, settings.edge_steps, settings.edge_rate)
 
-    def _model_loss(self, x: Features, edges: Adjacency, negatives: Tensor | None) -> Tensor:
+    def _model_loss(self, samples: Iterator[Tensor], x: Features, edges: Adjacency) -> Tensor:
         settings, output = self.settings, self.network.run(x, edges)
         weights = settings.temperature, settings.contrast_weight
         labels = self.banks.pseudo_labels(edges, settings.vote_hops)
-        loss = model_loss(output, self.banks, labels, *weights, negatives)
+        loss = model_loss(output, self.banks, labels, *weights, next(samples, None))
         self.banks.update(output, settings.momentum)
         return loss
 
