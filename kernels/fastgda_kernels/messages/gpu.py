@@ -10,7 +10,9 @@ from fastgda_kernels._gpu import OPTIONS
 from fastgda_kernels.messages.walk import Walk, Wanted
 
 _ROWS, _COLUMNS = 32, 32
-_TILES = ((4, 16), (32, 4))  # the most features, and the entries that are then in flight at once
+# The most features, and the entries that are then in flight at once. From 16 entries, Triton would
+# make the sum over features a matrix product, which is too thin for the tensor cores.
+_TILES = ((4, 8), (32, 2))
 _OPTIONS = OPTIONS | {"maxnreg": 168}
 
 
