@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 _BIAS_PRECISION = 1.0
-_STEPS, FOLDS = 25, 5
+_STEPS, _FOLDS = 25, 5
 
 
 class Stack(NamedTuple):
@@ -73,8 +73,8 @@ def held_out_logits(
     base: Tensor, opinions: Tensor, classes: Tensor, precisions: Tensor, start: Stack
 ) -> Tensor:
     """Each row's, from a stack that was fitted without it."""
-    logits, folds = torch.empty_like(base), torch.arange(len(base), device=base.device) % FOLDS
-    for fold in range(FOLDS):
+    logits, folds = torch.empty_like(base), torch.arange(len(base), device=base.device) % _FOLDS
+    for fold in range(_FOLDS):
         out, rest = folds == fold, folds != fold
         stack = fit_stack(base[rest], opinions[:, rest], classes[rest], precisions, start)
         logits[out] = stack.logits(base[out], opinions[:, out])
