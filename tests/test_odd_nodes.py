@@ -100,3 +100,9 @@ def test_a_rare_class_of_outliers_is_still_a_class():
         assert "outlying" in result.report.notes[-1]
         assert int(result.predictions.sum()) == pytest.approx(100, abs=15)
         assert gain(result, target) > -0.005
+
+
+def test_images_with_an_outlier_can_be_trained_on():
+    source, _ = fastgda.datasets.shifted_pair(200)
+    source.paths, source.x[7] = [f"{i}.png" for i in range(200)], 1e4 * source.x[7]
+    assert fastgda.pretrain(source, "mlp", epochs=3).profile.nodes == 199

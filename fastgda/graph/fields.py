@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any, NamedTuple
 
 import torch
@@ -85,8 +86,13 @@ class Fields:
 
     def on(self, nodes: Tensor | None, edges: Tensor) -> "Fields":
         """Of the subgraph with the nodes and edges in these masks."""
-        of_nodes = self.of_nodes if nodes is None else _at(self.of_nodes, nodes)
-        return replace(self, of_nodes=of_nodes, of_edges=_at(self.of_edges, edges))._with_ptr()
+        of_nodes, of_whole = self.of_nodes, dict(self.of_whole)
+        if nodes is not None:
+            of_nodes = _at(of_nodes, nodes)
+            for name, value in self.of_whole.items():
+                if isinstance(value, list) and len(value) == len(nodes):  # such as images' paths
+                    of_whole[name] = [*compress(value, nodes.tolist())]
+        return Fields(of_nodes, _at(self.of_edges, edges), of_whole, self.blank)._with_ptr()
 
     def made_up(self, rows: Tensor, edge_index: Tensor) -> "Fields":
         """For a graph with the nodes `rows` and these edges, which take some real edges' values."""
