@@ -14,7 +14,8 @@ JOB = """
 import json, os, sys, time, torch, fastgda
 from torch_geometric.nn import GCN
 
-size, method = sys.argv[1], getattr(fastgda, sys.argv[2])(**json.loads(sys.argv[3]))
+size, kind, settings = sys.argv[1], getattr(fastgda, sys.argv[2]), json.loads(sys.argv[3])
+method = kind(**{name: value for name, value in settings.items() if hasattr(kind, name)})
 if size == "Elliptic":
     root = os.environ.get("FASTGDA_DATA", "data")
     source = target = fastgda.datasets.elliptic("whole", root, generated_features=True)
@@ -57,4 +58,6 @@ if __name__ == "__main__":
     for case in map(CASES.get, arguments.cases or CASES):
         ours, theirs = (measured(folder, *case) for folder in (".", arguments.folder))
         times = f"{ours[0]:.1f} s", f"{theirs[0]:.1f} s", f"{theirs[0] / ours[0]:.1f}x"
-        line(" ".join(case).removesuffix(" {}"), *times, f"{ours[1]:.1%}, {theirs[1]:.1%}")
+        # Elliptic's generated features say nothing of its labels.
+        accuracy = "" if "Elliptic" in case else f"{ours[1]:.1%}, {theirs[1]:.1%}"
+        line(" ".join(case).removesuffix(" {}"), *times, accuracy)

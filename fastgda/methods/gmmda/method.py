@@ -66,7 +66,7 @@ class GMMDA(Settings):
         rehearsed = replace(self, rounds=(self.rounds + 1) // 2)
 
         def propose(problem: Problem, logits: Tensor, evidence: object) -> Outcome:
-            outcome = (rehearsed if evidence else self)._train(problem, run)
+            outcome = (rehearsed if evidence else self)._train(problem, run, not evidence)
             return replace(outcome, model=Retrained(outcome.model, logits.shape[1]).to(logits))
 
         # The source's labels keep it near the model, so even unchecked it is a fair second opinion.
@@ -74,10 +74,10 @@ class GMMDA(Settings):
         judge = Judge("GMM-DA", unchecked=TIED_WEIGHT, calibration=calibration)
         return judge.decide(problem, run, propose)
 
-    def _train(self, problem: Problem, run: Run) -> Outcome:
+    def _train(self, problem: Problem, run: Run, catches_up: bool = True) -> Outcome:
         if self.finetune_steps:
             check_images(problem)
-        trainer = Alignment(self, problem)
+        trainer = Alignment(self, problem, catches_up)
         run.train(self.name, trainer, self.rounds)
         if not self.finetune_steps:
             return trainer.outcome()

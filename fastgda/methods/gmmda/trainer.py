@@ -33,9 +33,9 @@ _CATCH_UP, _TOLERATED_REGRET = 4, 0.02  # a model that lags gets up to four time
 class Alignment:
     """Lists of two hold the source's value and then the target's."""
 
-    def __init__(self, settings: Settings, problem: Problem) -> None:
+    def __init__(self, settings: Settings, problem: Problem, catches_up: bool = True) -> None:
         assert problem.source is not None
-        self.settings, self.network = settings, problem.network
+        self.settings, self.network, self.catches_up = settings, problem.network, catches_up
         self.graphs = [problem.source.graph, problem.graph]
         self.labels, classes = problem.source.labels.clamp(min=-1), problem.before.logits.shape[1]
         with torch.no_grad():
@@ -70,7 +70,7 @@ class Alignment:
         settings, figures = self.settings, dict[str, Tensor]()
         outputs = [self.network(graph) for graph in self.graphs]
         self._refit(outputs, _FIRST_REFITS if index == 0 else 1)
-        for step in range(_CATCH_UP * settings.steps):
+        for step in range(settings.steps * (_CATCH_UP if self.catches_up else 1)):
             progress = (index + min(1, step / settings.steps)) / settings.rounds
             if step:
                 source = Output(*map(Tensor.detach, outputs[0]))
