@@ -23,7 +23,7 @@ docs: .venv/.dev
 
 # The tests on the oldest release of each dependency that pyproject.toml allows. It takes 8 GB.
 lowest: build/lowest/.ready
-	OMP_NUM_THREADS=1 NUMBA_CACHE_DIR=build/lowest/cache build/lowest/bin/python -m pytest -n auto --maxprocesses 4 --dist worksteal
+	OMP_NUM_THREADS=1 NUMBA_CACHE_DIR=$(CURDIR)/build/lowest/cache build/lowest/bin/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 
 lint: .venv/.dev
 	$(BIN)/ruff check

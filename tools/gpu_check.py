@@ -19,7 +19,7 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
 TESTS = ("tests/kernels/test_*.py", "tests/methods/test_*oracle*.py", "tests/test_gpu.py")
-WHOLE = "tests/device/on_device.py"  # every method and command; without a GPU, the tests run it
+WHOLE = ("tests/device/on_device.py",)  # every method and command; the tests rehearse it
 BENCHMARKS = ("benchmarks/test_*.py",)
 TEST_SECONDS, ALL_SECONDS = 240, 440
 _GRACE_SECONDS = 10  # for an interrupted pytest to save what it has
@@ -96,7 +96,9 @@ def run_all(rehearse: bool, sizes: str) -> list[dict[str, Any]]:
     with ThreadPoolExecutor(len(tests) + 1) as pool:
         jobs = [pool.submit(run_pytest, f, test_options, started + TEST_SECONDS) for f in tests]
         if not rehearse:
-            jobs.append(pool.submit(run_pytest, [WHOLE], [], started + TEST_SECONDS))
+            jobs += [
+                pool.submit(run_pytest, [f], [], started + TEST_SECONDS) for f in _files(WHOLE)
+            ]
             pool.shutdown()
         timed = []
         for done, files in enumerate(benchmarks):

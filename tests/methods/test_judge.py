@@ -71,9 +71,9 @@ def test_the_rehearsal_leaves_no_trace_in_the_proposal(method, monkeypatch):
     options = {"source": source if method.needs_source else None}
     starts, train = [], type(method)._train
 
-    def watched(self, problem, run):
+    def watched(self, problem, *more):
         starts.append(torch.cat([p.detach().flatten() for p in problem.network.parameters()]))
-        return train(self, problem, run)
+        return train(self, problem, *more)
 
     monkeypatch.setattr(type(method), "_train", watched)
     fastgda.adapt(model, target, method, **options)
