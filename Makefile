@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python3.14
 BIN := .venv/bin
 PEERS := build/peers
 RELEASED := bd382a7
@@ -43,7 +43,7 @@ endef
 
 # Installs nothing: it uses the packages that the GPU machine's Python already has.
 gpu-check:
-	$(PYTHON) tools/gpu_check.py
+	python3 tools/gpu_check.py
 
 # PyGDA, torch-sparse and torch-scatter need compiled extensions, which are built for Python 3.12
 # at the latest, so they get their own environment.
