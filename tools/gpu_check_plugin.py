@@ -32,6 +32,16 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
         items[:] = first.values()
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtestloop(session: pytest.Session) -> Generator[None, object, object]:
+    """pytest-benchmark saves nothing at all if one timing was interrupted in its first round."""
+    try:
+        return (yield)
+    finally:
+        timings = session.config._benchmarksession.benchmarks  # type: ignore[attr-defined]
+        timings[:] = filter(None, timings)
+
+
 def pytest_runtest_protocol(item: pytest.Item) -> None:
     _log(item, "crashed")  # stands if nothing follows
 

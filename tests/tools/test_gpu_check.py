@@ -55,3 +55,12 @@ def test_a_hang_is_stopped(project):
     (project / "test_hang.py").write_text("import time\ndef test_hangs(): time.sleep(600)\n")
     run = gpu_check.run_pytest(["test_hang.py"], [], time.monotonic() + 2)
     assert not run["ok"] and run["seconds"] < 60
+
+
+def test_an_interrupted_timing_loses_no_other(project):
+    stopped = (
+        "def stop(): raise KeyboardInterrupt\ndef test_cut(benchmark): benchmark.pedantic(stop)"
+    )
+    (project / "test_times.py").write_text(FILES["bench_sum.py"] + stopped)
+    run = gpu_check.run_pytest(["test_times.py"], [], time.monotonic() + 60)
+    assert not run["ok"] and [each["name"] for each in run["benchmarks"]] == ["test_sum"]
