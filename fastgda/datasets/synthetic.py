@@ -66,8 +66,12 @@ def shifted_pair(
     shifted = math.cos(angle) * means + math.sin(angle) * novel + drift
 
     num_edges = round(num_nodes * degree / 2)
-    source = _graph(rng, means, sizes[0], num_edges, homophily[0], degree_skew)
-    target = _graph(rng, shifted, sizes[1], num_edges, homophily[1], degree_skew)
+    source, target = (
+        _graph(rng, side_means, side_sizes, num_edges, side_homophily, degree_skew)
+        for side_means, side_sizes, side_homophily in zip(
+            (means, shifted), sizes, homophily, strict=True
+        )
+    )
     return source, target
 
 

@@ -32,7 +32,8 @@ class TypedFields(Fields):
 
     @classmethod
     def of_types(cls, data: HeteroData, node_type: str) -> "TypedFields":
-        stores = {key: store.to_dict() for key, store in (*data.node_items(), *data.edge_items())}
+        # Not to_dict(), which adds a batch's private `_num_nodes`.
+        stores = {key: dict(store) for key, store in (*data.node_items(), *data.edge_items())}
         for key, name in *product(data.node_types, APART), (node_type, "x"):
             stores.get(key, {}).pop(name, None)
         whole = {name: value for name, value in data.stores[0].items() if name not in APART}
