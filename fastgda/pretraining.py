@@ -120,8 +120,16 @@ def pretrain(
 
         stages = {kind: f"pretrain {kind}" for kind in _CANDIDATES}
         stages = stages if backbone == "auto" else {backbone: "pretrain"}
-        settings = [backbone, hidden, layers, dropout, epochs, patience]
-        settings += [learning_rate, weight_decay]
+        settings = [
+            backbone,
+            hidden,
+            layers,
+            dropout,
+            epochs,
+            patience,
+            learning_rate,
+            weight_decay,
+        ]
         with run.resumable(checkpoint, data=[graph, labels], settings=settings):
             _, model = min([train(*each) for each in stages.items()], key=lambda each: each[0])
             model.take_logs(tails and tails.to(run.device))

@@ -202,8 +202,9 @@ def assessed(
         basis += " The estimates are for the nodes that have no label."
 
     shares = dict(zip(class_names, found.shares, strict=True)) if found.shares else None
-    flagged = int(answers(scores, scores).flagged.sum())
-    precision = found.precision and found.precision.among(flagged)
+    precision = found.precision and found.precision.among(
+        int(answers(scores, scores).flagged.sum())
+    )
     recall = found.recall and found.recall.among(found.shares[positive].value * len(scores))
     estimates = found.accuracy, precision, recall, shares, gain
     return Assessment(*estimates, class_names[positive], threshold, basis, tuple(moved))

@@ -24,8 +24,19 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-_JOBS = pretrain, adapt, predict, assess
-for function in *_JOBS, to_label, evaluate, compare, report, export, methods, demo:
+for function in (
+    pretrain,
+    adapt,
+    predict,
+    assess,
+    to_label,
+    evaluate,
+    compare,
+    report,
+    export,
+    methods,
+    demo,
+):
     app.command()(command(function))
 
 

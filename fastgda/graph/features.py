@@ -171,6 +171,7 @@ def mixed(hop: Hop, weighting: Weighting, x: Tensor, rows: int | None = None) ->
             return hop.mix(weighting, lambda: linear(x, weight), bias)
         return dense.linear(build(), weight, bias)
 
-    blank = torch.empty((), dtype=x.dtype, device=x.device)
-    like = x if rows is None else blank.expand(rows, x.shape[1])
+    like = x
+    if rows is not None:
+        like = torch.empty((), dtype=x.dtype, device=x.device).expand(rows, x.shape[1])
     return LazyMatrix(like, project, build, is_thin)

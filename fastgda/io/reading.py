@@ -201,8 +201,10 @@ def check_alike(model: Reading | None, graph: object, wanted: list[str] | None) 
 def _check_table(model: Reading, own: Reading, tally: Tally, wanted: list[str] | None) -> None:
     names = Names(wanted or own.feature_names)
     used = [c for c in own.columns if any(map(names.find, [c.name, *c.feature_names]))]
-    unmatched = [] if model.columns else used
-    unmatched += () if model.edge_features else own.edge_features
+    unmatched = [
+        *(() if model.columns else used),
+        *(() if model.edge_features else own.edge_features),
+    ]
     fitted = [column.name for column in unmatched if not column.is_plain]
     fitted += ["weights"] * (tally.weight_gaps > 0 and model.weight_fill != own.weight_fill)
     if own.edge_types != model.edge_types and own.edge_types and "edge_types" not in tally.stated:

@@ -130,7 +130,8 @@ class EdgeFlips:
         draws = [torch.rand_like(kinds[0]), *(nodes.uniform(len(kind), kind) for kind in kinds[1:])]
         drawn = (torch.cat(draws) < flips).nonzero()[:, 0]
         order = ranks.all_gather(flips[drawn]).argsort(descending=True, stable=True)
-        stands = order.argsort() < self.budget
+        stands = torch.zeros_like(order, dtype=torch.bool)
+        stands[order[: self.budget]] = True
         stands = stands.narrow(0, ranks.all_starts(len(drawn))[ranks.rank()], len(drawn))
         chosen = torch.zeros_like(flips).index_fill_(0, drawn[stands], 1)
         chosen = self.halo.extend(chosen) if self.halo else chosen

@@ -84,6 +84,7 @@ class Variables:
             factor = self.shift.factor.detach().requires_grad_()
             gradient = self._gradient(loss, self.shift.features(factor), edges, factor)
             self.shift.descend(gradient, rate)
+            del gradient  # as large as ΔX, so not to be held through the next pass
 
     def train_edges(self, loss: Loss, steps: int, rate: float) -> None:
         if self.flips is None:

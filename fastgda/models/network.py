@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +11,7 @@ from fastgda.graph.adjacency import Adjacency
 from fastgda.graph.edits import GraphEdits
 from fastgda.graph.features import Features, LazyMatrix
 from fastgda.graph.graph import Graph
+from fastgda.models.convention import Stated
 from fastgda.models.layers import are_divisible
 from fastgda.models.scorer import Output, Scorer
 from fastgda.scale import batches
@@ -27,8 +28,16 @@ class Network(Scorer):
     masking: Literal["layers", "weights"] | None = None
 
     @batches.undivided()
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
+    def __init__(
+        self,
+        model: nn.Module,
+        graph: Graph,
+        embedding: str | None = None,
+        device: torch.device | None = None,
+        stated: Stated = Stated(),  # noqa: B008
+        fast: bool = True,
+    ) -> None:
+        super().__init__(model, graph, embedding, device, stated, fast)
         if self._tap is None:
             self.note("No hidden layer was found, so the logits serve as the embedding.")
         with torch.no_grad():

@@ -42,6 +42,7 @@ def page(result: Scored, labels: Tensor | Sequence[int] | None = None) -> str:
         assessment = result.assessment
         crossings = None if report.threshold is None else result.crossings()
     leads, has_moved = leads_of(evaluation), not report.is_unchanged
+    curves = charts.curves(report.history) if has_moved else []
     drifts = [each for each in assessment.moved if each.drift] if assessment else []
     ways = {"Rose to it": crossings.up, "Fell below it": crossings.down} if crossings else {}
     crossed = {name: changes.crossing_nodes(result, rows) for name, rows in ways.items()}
@@ -60,7 +61,7 @@ def page(result: Scored, labels: Tensor | Sequence[int] | None = None) -> str:
         maps=_maps(result),
         sampled=len(result.sample.nodes),
         coloured=report.largest_classes(len(_COLOURS)),
-        curves=[c for c in charts.curves(report.history) if has_moved and c.high > c.low],
+        curves=[each for each in curves if each.high > each.low],
         nodes=changes.changed_nodes(result) if has_moved and not report.is_multilabel else [],
         edges=changes.changed_edges(result),
     )

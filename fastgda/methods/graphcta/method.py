@@ -68,8 +68,10 @@ class GraphCTA(Settings):
         exact = cls(
             vote_hops=1, negatives=None, search_every=0, exact_search=True, full_features=True
         )
-        gradual = replace(exact, rounds=12, model_steps=3, model_rate=2e-3, momentum=0.05)
-        return replace(gradual, **{"warmup": False} | settings)
+        gradual = replace(
+            exact, rounds=12, model_steps=3, model_rate=2e-3, momentum=0.05, warmup=False
+        )
+        return replace(gradual, **settings)
 
     def adapt(self, problem: Problem, run: Run) -> Outcome:
         if not self.guard:
